@@ -1,0 +1,13 @@
+//! Plain chain data, and the rules that prove it. Knows nothing of sockets or SQL.
+
+mod block;
+pub mod consensus;
+mod profile;
+mod ranges;
+pub mod signature;
+mod verify;
+
+pub use block::*;
+pub use profile::Profile;
+pub use ranges::{Blocks, RangeSet, Span};
+pub use verify::{Check, Failure, Level, Verified, Verifier};

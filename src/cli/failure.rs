@@ -1,0 +1,76 @@
+use std::{io, process::ExitCode};
+
+use crate::{
+    config::ConfigError,
+    observe::LogFormat,
+    source::rpc::RpcError,
+    store::{StoreError, embedded::EmbeddedError},
+    sync::SyncError,
+};
+
+/// Why a command ends with exit code 1, or with 2 for bad usage or settings.
+#[derive(Clone, Debug)]
+pub(super) struct Failure {
+    pub(super) message: String,
+    pub(super) is_usage: bool,
+}
+
+impl Failure {
+    pub(super) fn new(message: impl Into<String>) -> Self {
+        Self { message: message.into(), is_usage: false }
+    }
+
+    pub(super) fn usage(message: impl Into<String>) -> Self {
+        Self { message: message.into(), is_usage: true }
+    }
+
+    pub(super) fn report(&self, format: LogFormat) -> ExitCode {
+        match format {
+            LogFormat::Pretty => eprintln!("error: {}", self.message),
+            LogFormat::Json => tracing::error!("{}", self.message),
+        }
+        ExitCode::from(1 + u8::from(self.is_usage))
+    }
+}
+
+impl From<SyncError> for Failure {
+    fn from(error: SyncError) -> Self {
+        Self { message: error.to_string(), is_usage: error.is_usage() }
+    }
+}
+
+impl From<StoreError> for Failure {
+    fn from(error: StoreError) -> Self {
+        SyncError::from(error).into()
+    }
+}
+
+impl From<tokio_postgres::Error> for Failure {
+    fn from(error: tokio_postgres::Error) -> Self {
+        StoreError::from(error).into()
+    }
+}
+
+impl From<EmbeddedError> for Failure {
+    fn from(error: EmbeddedError) -> Self {
+        StoreError::from(error).into()
+    }
+}
+
+impl From<RpcError> for Failure {
+    fn from(error: RpcError) -> Self {
+        SyncError::from(error).into()
+    }
+}
+
+impl From<ConfigError> for Failure {
+    fn from(ConfigError(message): ConfigError) -> Self {
+        Self::usage(message)
+    }
+}
+
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
+        Self::new(error.to_string())
+    }
+}

@@ -1,0 +1,72 @@
+//! The command line: one file per command.
+
+mod arguments;
+mod db;
+mod demo;
+mod failure;
+mod migrate;
+mod psql;
+mod report;
+mod rollback;
+mod signals;
+mod status;
+mod sync;
+mod target;
+
+use std::{env, path::Path, process::ExitCode};
+
+use clap::ArgMatches;
+
+use crate::{
+    config::Settings,
+    observe::{Console, LogFormat},
+};
+use failure::Failure;
+
+type Result<T> = std::result::Result<T, Failure>;
+
+/// Parses the process's arguments and runs the command.
+pub fn main() -> ExitCode {
+    let matches = match arguments::parse() {
+        Ok(matches) => matches,
+        Err(code) => return code,
+    };
+    let Some((command, arguments)) = matches.subcommand() else { return ExitCode::from(2) };
+    let prepared = load_settings(arguments::flags(arguments)).and_then(|settings| Ok((settings.logging()?, settings)));
+    let ((format, level), settings) = match prepared {
+        Ok(prepared) => prepared,
+        Err(failure) => return failure.report(LogFormat::Pretty),
+    };
+    let console = Console::install(format, level);
+    settings.warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
+
+    let runtime = tokio::runtime::Runtime::new().expect("the system allows threads");
+    let outcome = runtime.block_on(dispatch(command, arguments, &settings, &console));
+    // Lets an embedded server that was still starting stop again, without waiting for a hung name lookup.
+    runtime.shutdown_timeout(std::time::Duration::from_secs(5));
+    outcome.unwrap_or_else(|failure| failure.report(format))
+}
+
+async fn dispatch(command: &str, arguments: &ArgMatches, settings: &Settings, console: &Console) -> Result<ExitCode> {
+    match command {
+        "sync" => sync::run(settings, console, &signals::Stop::on_signals()?).await,
+        "demo" => demo::run(arguments, settings, console).await,
+        "status" => status::run(settings).await,
+        "rollback" => rollback::run(arguments, settings).await,
+        "migrate" => migrate::run(settings).await,
+        "psql" => psql::run(arguments, settings).await,
+        "db" => db::run(settings).await,
+        _ => unreachable!("the parser admits no other command"),
+    }
+}
+
+fn load_settings(flags: Vec<(String, String)>) -> Result<Settings> {
+    let environment = env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
+    Ok(Settings::load(flags, environment.collect(), Path::new("."))?)
+}
+
+/// Prints a result. A reader that has gone, such as `head`, is no failure.
+fn say(text: impl std::fmt::Display) {
+    use std::io::Write;
+    let _reader_gone = writeln!(std::io::stdout(), "{text}");
+}

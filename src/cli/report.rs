@@ -1,0 +1,73 @@
+//! The closing summary, and the part of it that `status` shares.
+
+use std::fmt;
+
+use crate::{
+    chain::Span,
+    observe::{Snapshot, Tally, units},
+    store::{Ledger, Start},
+};
+
+/// An interrupted fast sync leaves many short runs.
+const MOST_RUNS: usize = 6;
+
+/// Labelled lines under a heading.
+pub(super) struct Report(String);
+
+impl Report {
+    pub(super) fn new(heading: String) -> Self {
+        Self(heading)
+    }
+
+    pub(super) fn line(&mut self, label: &str, text: impl fmt::Display) {
+        self.0 += &format!("\n  {label:<12} {text}");
+    }
+
+    pub(super) fn holdings(&mut self, start: Start, ledger: &Ledger) {
+        let runs = ledger.levels();
+        for (blocks, level) in runs.iter().take(MOST_RUNS) {
+            self.line("Stored", format_args!("{}, verified: {}", Span(blocks), level.name()));
+        }
+        match runs.len() {
+            0 => self.line("Stored", "no blocks"),
+            count if count > MOST_RUNS => self.line("Stored", format_args!("{} more ranges", count - MOST_RUNS)),
+            _ => {}
+        }
+        let gaps = ledger.stored().missing(&(start.block..ledger.tip().map_or(0, |(tip, _)| tip)));
+        if let Some(first) = gaps.first() {
+            self.line(
+                "Gaps",
+                format_args!("{}, the first being {}; the next sync fills them", gaps.len(), Span(first)),
+            );
+        }
+        if start.is_pruned {
+            let start = start.block;
+            self.line(
+                "Incomplete",
+                format_args!("the node was pruned: the data starts at block {start}, not at genesis"),
+            );
+        }
+    }
+
+    pub(super) fn throughput(&mut self, snapshot: &Snapshot) {
+        if snapshot.fast.blocks > 0 {
+            self.tally("Fast sync", &snapshot.fast);
+            self.line("Indexes", format_args!("{} more", units::duration(snapshot.indexing)));
+        }
+        if snapshot.maintenance.blocks > 0 {
+            self.tally("Maintenance", &snapshot.maintenance);
+        }
+    }
+
+    fn tally(&mut self, label: &str, tally: &Tally) {
+        let [blocks, transactions, logs] = [tally.blocks, tally.transactions, tally.logs].map(units::count);
+        let (time, rates) = (units::duration(tally.time), units::rates(tally.blocks, tally.json_bytes, tally.time));
+        self.line(label, format_args!("{blocks} blocks, {transactions} transactions, {logs} logs in {time} ({rates})"));
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}

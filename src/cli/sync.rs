@@ -1,0 +1,106 @@
+use std::{process::ExitCode, time::Instant};
+
+use futures::future::join_all;
+use tokio::sync::OnceCell;
+use tracing::Instrument;
+
+use super::{Failure, Result, report::Report, say, signals::Stop, target};
+use crate::{
+    config::{ChainSettings, Settings},
+    observe::{Console, Progress, units},
+    source::rpc::RpcSource,
+    store::connection::Database,
+    sync::{Job, Outcome, Supervisor, SyncError},
+};
+
+/// What the chains of one process share.
+struct Shared<'a> {
+    settings: &'a Settings,
+    console: &'a Console,
+    stop: &'a Stop,
+    /// Opened by the first chain whose node passes its checks.
+    database: OnceCell<Result<Database>>,
+    began: Instant,
+}
+
+pub(super) async fn run(settings: &Settings, console: &Console, stop: &Stop) -> Result<ExitCode> {
+    let chains = settings.chains()?;
+    settings.database()?;
+    let shared = Shared { settings, console, stop, database: OnceCell::new(), began: Instant::now() };
+    if let [chain] = chains.as_slice() {
+        return shared.sync(chain.clone()).await.map(|()| ExitCode::SUCCESS);
+    }
+
+    let outcomes = join_all(chains.into_iter().map(|chain| async {
+        let name = chain.name().unwrap_or_default().to_owned();
+        let failure = shared.sync(chain).await.err()?;
+        tracing::error!(chain = name, "this chain has stopped: {}", failure.message);
+        Some(Failure { message: format!("{name}: {}", failure.message), ..failure })
+    }));
+    let failures = outcomes.await.into_iter().flatten();
+    let all = failures.reduce(|all, one| Failure {
+        message: format!("{}\n{}", all.message, one.message),
+        is_usage: all.is_usage && one.is_usage,
+    });
+    all.map_or(Ok(ExitCode::SUCCESS), Err)
+}
+
+/// Reaches the chain's nodes, and settles its name and job.
+pub(super) async fn connect(chain: &mut ChainSettings<'_>) -> Result<(RpcSource, Job)> {
+    let (urls, ceilings) = chain.endpoints()?;
+    let source = RpcSource::connect(&urls, ceilings).await?;
+    chain.identify(source.profile())?;
+    let job = chain.job(source.profile())?;
+    Ok((source.verifying(chain.level()?), job))
+}
+
+impl Shared<'_> {
+    async fn sync(&self, mut chain: ChainSettings<'_>) -> Result<()> {
+        let (source, job) = self.stop.unless_requested(connect(&mut chain)).await.ok_or_else(interrupted)??;
+        let name = chain.name().unwrap_or_default();
+        let progress = Progress::default();
+        let work = async {
+            let prepare = async {
+                let supervisor = Supervisor::new(&job, source, &progress).await?;
+                let database = self.database.get_or_init(|| target::open(self.settings)).await;
+                Ok::<_, Failure>((supervisor, database.as_ref().map_err(Failure::clone)?))
+            };
+            let (supervisor, database) = self.stop.unless_requested(prepare).await.ok_or_else(interrupted)??;
+            let outcome = supervisor.run(database, self.stop.requested()).await;
+            Ok::<_, Failure>((outcome.map_err(|error| self.explain(error, &job, database))?, database))
+        };
+        let shown = async {
+            tokio::select! {
+                ended = work => ended,
+                never = self.console.show(name, &progress) => never,
+            }
+        };
+        let (outcome, database) = shown.instrument(tracing::error_span!("sync", chain = %name)).await?;
+        say(self.summary(name, &job, database, &progress, &outcome));
+        // A sync that follows the tip has no other way to end.
+        if outcome.was_interrupted && job.is_bounded() { Err(interrupted()) } else { Ok(()) }
+    }
+
+    fn explain(&self, error: SyncError, job: &Job, database: &Database) -> Failure {
+        let SyncError::ReorgRefused { ancestor, .. } = error else { return error.into() };
+        let command =
+            target::command_line(&format!("rollback --block {ancestor}"), self.settings, database, &job.schema);
+        Failure::new(format!("{error} If the node is right, run this, then sync again:\n  {command}"))
+    }
+
+    fn summary(&self, name: &str, job: &Job, database: &Database, progress: &Progress, outcome: &Outcome) -> Report {
+        let (verb, time) = (if outcome.was_interrupted { "stopped after" } else { "synced in" }, self.began.elapsed());
+        let mut report = Report::new(format!("{name}: {verb} {}", units::duration(time)));
+        report.throughput(&progress.snapshot());
+        if let Some((start, ledger)) = &outcome.held {
+            report.holdings(*start, ledger);
+        }
+        report.line("Data", format_args!("schema {} of {database}", job.schema));
+        report.line("Query it", target::command_line("psql", self.settings, database, &job.schema));
+        report
+    }
+}
+
+fn interrupted() -> Failure {
+    Failure::new("interrupted before the end; the same command goes on from here")
+}

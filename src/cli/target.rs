@@ -1,0 +1,65 @@
+//! The database and schema that a command is about.
+
+use tokio_postgres::Client;
+
+use super::{Failure, Result};
+use crate::{
+    config::{DatabaseChoice, Origin, Settings, catalog},
+    store::{self, SchemaName, connection::Database, embedded::EmbeddedServer},
+};
+
+pub(super) async fn open(settings: &Settings) -> Result<Database> {
+    Ok(match settings.database()? {
+        DatabaseChoice::Server(url) => Database::at(*url)?,
+        DatabaseChoice::Embedded(folder) => Database::embedded(&folder).await?,
+    })
+}
+
+/// For commands that would find nothing in a new embedded database.
+pub(super) async fn open_existing(settings: &Settings) -> Result<Database> {
+    match settings.database()? {
+        DatabaseChoice::Embedded(folder) if !EmbeddedServer::exists_in(&folder) => Err(Failure::usage(format!(
+            "there is no embedded database in {}. Set DATA_DIR or DATABASE_URL as for the sync.",
+            folder.display()
+        ))),
+        _ => open(settings).await,
+    }
+}
+
+/// `DATABASE_SCHEMA`, else the schemas that have it as their prefix; without it, all that blockhaul made.
+pub(super) async fn schemas(settings: &Settings, client: &Client) -> Result<Vec<SchemaName>> {
+    let mut schemas = store::blockhaul_schemas(client).await?;
+    if let Some(chosen) = settings.schema()? {
+        let prefix = format!("{}_", chosen.as_str().trim_end_matches('_'));
+        let is_exact = schemas.contains(&chosen);
+        schemas.retain(|schema| if is_exact { *schema == chosen } else { schema.as_str().starts_with(&prefix) });
+    }
+    Ok(schemas)
+}
+
+pub(super) fn nothing_synced(settings: &Settings, database: &Database) -> Failure {
+    let place = settings.schema().ok().flatten().map_or(String::new(), |schema| format!("schema {schema} of "));
+    Failure::new(format!("nothing has been synced into {place}{database}"))
+}
+
+/// A command line that reaches the same schema, ready to paste.
+pub(super) fn command_line(command: &str, settings: &Settings, database: &Database, schema: &SchemaName) -> String {
+    let is_from =
+        |setting, origins: &[Origin]| settings.origin(setting).is_some_and(|origin| origins.contains(&origin));
+    let location = match database.embedded_server() {
+        Some(server) if is_from(catalog::DATA_DIR, &[Origin::Flag, Origin::Environment]) => {
+            format!(" --data-dir {}", shell_word(&server.data_dir().to_string_lossy()))
+        }
+        None if is_from(catalog::DATABASE_URL, &[Origin::Flag]) => {
+            format!(" --database-url {}", shell_word(&database.to_string()))
+        }
+        _ => String::new(),
+    };
+    let program = std::env::args().next().unwrap_or_else(|| "blockhaul".into());
+    format!("{} {command}{location} --database-schema {}", shell_word(&program), shell_word(schema.as_str()))
+}
+
+fn shell_word(text: &str) -> String {
+    let is_plain = text.chars().all(|c| c.is_ascii_alphanumeric() || "_-./:@".contains(c));
+    if is_plain { text.into() } else { format!("'{}'", text.replace('\'', r"'\''")) }
+}

@@ -1,0 +1,126 @@
+//! Settings: flags first, then the environment, `.env.local`, `.env` and `blockhaul.toml`.
+
+pub mod catalog;
+mod chains;
+mod layers;
+mod values;
+
+use std::{
+    env,
+    path::{Path, PathBuf},
+};
+
+use tracing::level_filters::LevelFilter;
+
+use catalog::Setting;
+pub use chains::ChainSettings;
+use layers::Layer;
+pub use layers::Origin;
+pub use values::number;
+
+use crate::{
+    observe::LogFormat,
+    store::{SchemaName, connection::DatabaseUrl},
+};
+
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct ConfigError(pub String);
+
+type Result<T> = std::result::Result<T, ConfigError>;
+
+pub enum DatabaseChoice {
+    Server(Box<DatabaseUrl>),
+    Embedded(PathBuf),
+}
+
+pub struct Settings {
+    /// The first that has a name decides.
+    layers: Vec<Layer>,
+}
+
+struct Found<'a> {
+    variable: String,
+    text: &'a str,
+    origin: Origin,
+}
+
+impl Found<'_> {
+    fn parse<T>(&self, parse: impl FnOnce(&str) -> std::result::Result<T, String>) -> Result<T> {
+        parse(self.text).map_err(|reason| ConfigError(format!("{} (from {}): {reason}", self.variable, self.origin)))
+    }
+}
+
+impl Settings {
+    /// Reads the files in `folder`. Flags are given under their variables' names.
+    pub fn load(flags: Vec<(String, String)>, environment: Vec<(String, String)>, folder: &Path) -> Result<Self> {
+        let layers = vec![
+            Layer::new(Origin::Flag, flags),
+            Layer::new(Origin::Environment, environment),
+            Layer::from_env_file(folder, ".env.local")?,
+            Layer::from_env_file(folder, ".env")?,
+            Layer::from_toml(folder)?,
+        ];
+        Ok(Self { layers })
+    }
+
+    pub fn logging(&self) -> Result<(LogFormat, LevelFilter)> {
+        Ok((
+            self.get(catalog::LOG_FORMAT, values::log_format)?.unwrap_or(LogFormat::Pretty),
+            self.get(catalog::LOG_LEVEL, values::log_level)?.unwrap_or(LevelFilter::INFO),
+        ))
+    }
+
+    /// About what look like misspelt settings.
+    pub fn warnings(&self) -> Vec<String> {
+        let files = self.layers.iter().filter(|layer| matches!(layer.origin, Origin::File(_)));
+        let warn = |layer: &Layer| -> Vec<String> {
+            let warning =
+                |(key, setting)| format!("{} sets {key}, which is no setting; did you mean {setting}?", layer.origin);
+            layer.near_misses().map(warning).collect()
+        };
+        files.flat_map(warn).collect()
+    }
+
+    pub fn database(&self) -> Result<DatabaseChoice> {
+        if let Some(url) = self.get(catalog::DATABASE_URL, DatabaseUrl::parse)? {
+            let password = self.find(&["PGPASSWORD"]).map(|found| found.text.to_owned());
+            return Ok(DatabaseChoice::Server(Box::new(url.or_password(password))));
+        }
+        let folder = self.get(catalog::DATA_DIR, values::path)?.or_else(default_data_dir);
+        let missing =
+            || ConfigError("there is no home directory to keep the data in; set DATA_DIR or DATABASE_URL".into());
+        folder.map(DatabaseChoice::Embedded).ok_or_else(missing)
+    }
+
+    pub fn schema(&self) -> Result<Option<SchemaName>> {
+        self.get(catalog::DATABASE_SCHEMA, SchemaName::parse)
+    }
+
+    pub fn origin(&self, setting: &Setting) -> Option<Origin> {
+        self.find(&[setting.name]).map(|found| found.origin)
+    }
+
+    fn get<T>(
+        &self,
+        setting: &Setting,
+        parse: impl FnOnce(&str) -> std::result::Result<T, String>,
+    ) -> Result<Option<T>> {
+        self.find(&[setting.name]).map(|found| found.parse(parse)).transpose()
+    }
+
+    /// An empty value stands for the default, and hides the layers below.
+    fn find(&self, variables: &[&str]) -> Option<Found<'_>> {
+        let found = self.layers.iter().find_map(|layer| {
+            let (variable, text) = variables.iter().find_map(|&variable| layer.values.get_key_value(variable))?;
+            Some(Found { variable: variable.clone(), text: text.trim(), origin: layer.origin })
+        });
+        found.filter(|found| !found.text.is_empty())
+    }
+}
+
+fn default_data_dir() -> Option<PathBuf> {
+    let in_home = if cfg!(target_os = "macos") { "Library/Application Support" } else { ".local/share" };
+    let chosen = env::var_os("XDG_DATA_HOME").map(PathBuf::from).filter(|folder| folder.is_absolute());
+    Some(chosen.or_else(|| Some(env::home_dir()?.join(in_home)))?.join("blockhaul"))
+}

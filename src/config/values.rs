@@ -1,0 +1,112 @@
+//! Settings' values from text. Each error completes "NAME (from where): …".
+
+use std::path::PathBuf;
+
+use tracing::level_filters::LevelFilter;
+
+use crate::{chain::Level, observe::LogFormat, source::rpc::NodeUrl};
+
+/// A value in the wrong place may be a secret, so only short plain words are repeated.
+fn expected(what: &str, text: &str) -> String {
+    let is_plain = text.len() <= 24 && text.chars().all(|c| c.is_alphanumeric() || " _.,-+".contains(c));
+    if is_plain { format!("expected {what}, not {text:?}") } else { format!("expected {what}") }
+}
+
+pub(super) fn boolean(text: &str) -> Result<bool, String> {
+    match text.to_lowercase().as_str() {
+        "true" | "yes" | "on" | "1" => Ok(true),
+        "false" | "no" | "off" | "0" => Ok(false),
+        _ => Err(expected("true or false", text)),
+    }
+}
+
+/// Decimal or `0x` hexadecimal, with optional underscores. Bounded well within `bigint`, so sums cannot overflow.
+pub fn number(text: &str) -> Result<u64, String> {
+    let digits = text.replace('_', "").to_lowercase();
+    let parsed = digits.strip_prefix("0x").map_or_else(|| digits.parse(), |hex| u64::from_str_radix(hex, 16));
+    parsed.ok().filter(|&number| number < 1 << 60).ok_or_else(|| expected("a whole number such as 700000", text))
+}
+
+pub(super) fn between(least: u64, most: u64) -> impl Fn(&str) -> Result<u64, String> {
+    move |text| {
+        let within = number(text).ok().filter(|number| (least..=most).contains(number));
+        within.ok_or_else(|| expected(&format!("a whole number from {least} to {most}"), text))
+    }
+}
+
+pub(super) fn rate(text: &str) -> Result<f64, String> {
+    text.parse().ok().filter(|rate| (0.01..=1e9).contains(rate)).ok_or_else(|| expected("a positive number", text))
+}
+
+/// `700000`, or `mainnet:700000,gnosis:50000`.
+pub(super) enum Heights {
+    Every(u64),
+    Each(Vec<(String, u64)>),
+}
+
+pub(super) fn heights(text: &str) -> Result<Heights, String> {
+    if !text.contains(':') {
+        return number(text).map(Heights::Every);
+    }
+    let mut each: Vec<(String, u64)> = Vec::new();
+    for pair in list(text) {
+        let (chain, height) = pair.split_once(':').ok_or_else(|| expected("chain:height", pair))?;
+        let (height, chain) = (number(height.trim())?, chain_name(chain.trim())?);
+        if each.iter().any(|(other, _)| *other == chain) {
+            return Err(format!("it names {chain} twice"));
+        }
+        each.push((chain, height));
+    }
+    Ok(Heights::Each(each))
+}
+
+pub(super) fn chain_name(text: &str) -> Result<String, String> {
+    let name = text.to_lowercase().replace('-', "_");
+    let is_valid = !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+    is_valid.then_some(name).ok_or_else(|| expected("a chain name of letters, digits and underscores", text))
+}
+
+fn list(text: &str) -> impl Iterator<Item = &str> {
+    text.split(',').map(str::trim).filter(|item| !item.is_empty())
+}
+
+pub(super) fn http_urls(text: &str) -> Result<Vec<NodeUrl>, String> {
+    let parse = |url: &str| {
+        let hint = if url.starts_with("ws") { "; a WebSocket belongs in WS_RPC_URL" } else { "" };
+        NodeUrl::parse(url, ["http", "https"]).map_err(|reason| format!("{reason}{hint}"))
+    };
+    let urls: Vec<_> = list(text).map(parse).collect::<Result<_, _>>()?;
+    if urls.is_empty() { Err("expected at least one URL".into()) } else { Ok(urls) }
+}
+
+pub(super) fn socket_url(text: &str) -> Result<NodeUrl, String> {
+    NodeUrl::parse(text, ["ws", "wss"])
+}
+
+pub(super) fn level(text: &str) -> Result<Level, String> {
+    let level = text.parse().ok().filter(|&level| level != Level::RootsExceptReceipts);
+    level.ok_or_else(|| expected("structure, roots or senders", text))
+}
+
+pub(super) fn log_level(text: &str) -> Result<LevelFilter, String> {
+    text.to_lowercase()
+        .replace("warning", "warn")
+        .parse()
+        .map_err(|_| expected("error, warn, info, debug or trace", text))
+}
+
+pub(super) fn log_format(text: &str) -> Result<LogFormat, String> {
+    match text.to_lowercase().as_str() {
+        "pretty" => Ok(LogFormat::Pretty),
+        "json" => Ok(LogFormat::Json),
+        _ => Err(expected("pretty or json", text)),
+    }
+}
+
+/// No shell has expanded `~` in a file's line.
+pub(super) fn path(text: &str) -> Result<PathBuf, String> {
+    match text.strip_prefix("~/") {
+        Some(rest) => Ok(std::env::home_dir().ok_or("there is no home directory for `~`")?.join(rest)),
+        None => Ok(text.into()),
+    }
+}

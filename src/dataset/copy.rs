@@ -1,0 +1,168 @@
+//! PostgreSQL's binary COPY format, with one encoder for each column type.
+
+use std::marker::PhantomData;
+
+use alloy_primitives::{B256, U256};
+use arrayvec::ArrayVec;
+
+use super::Rows;
+
+/// The signature, no flags and no extension.
+pub const HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
+pub const TRAILER: &[u8] = &(-1i16).to_be_bytes();
+
+/// A value that its column cannot hold. Nothing is ever truncated or wrapped.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Unfit {
+    pub column: &'static str,
+}
+
+#[derive(Default)]
+pub struct RowWriter {
+    bytes: Vec<u8>,
+    count: u64,
+}
+
+impl RowWriter {
+    pub fn with_capacity(bytes: usize) -> Self {
+        Self { bytes: Vec::with_capacity(bytes), count: 0 }
+    }
+
+    pub fn start_row(&mut self, columns: usize) {
+        self.count += 1;
+        self.bytes.extend_from_slice(&(columns as u16).to_be_bytes());
+    }
+
+    #[inline]
+    pub fn put<F: Field>(&mut self, column: &'static str, value: F::Value<'_>) -> Result<(), Unfit> {
+        F::put(value, &mut self.bytes).ok_or(Unfit { column })
+    }
+
+    pub fn finish(self) -> Rows {
+        Rows { bytes: self.bytes.into(), count: self.count }
+    }
+}
+
+/// A column type.
+pub trait Field {
+    const SQL_TYPE: &'static str;
+    const NULLABLE: bool = false;
+    type Value<'a>;
+
+    /// Appends the length and the value, or returns `None` if the type cannot hold it.
+    fn put(value: Self::Value<'_>, out: &mut Vec<u8>) -> Option<()>;
+}
+
+#[inline]
+fn put_bytes(bytes: &[u8], out: &mut Vec<u8>) -> Option<()> {
+    out.extend_from_slice(&i32::try_from(bytes.len()).ok()?.to_be_bytes());
+    out.extend_from_slice(bytes);
+    Some(())
+}
+
+pub struct Nullable<F>(PhantomData<F>);
+
+impl<F: Field> Field for Nullable<F> {
+    const SQL_TYPE: &'static str = F::SQL_TYPE;
+    const NULLABLE: bool = true;
+    type Value<'a> = Option<F::Value<'a>>;
+
+    #[inline]
+    fn put(value: Self::Value<'_>, out: &mut Vec<u8>) -> Option<()> {
+        match value {
+            Some(value) => F::put(value, out)?,
+            None => out.extend_from_slice(&(-1i32).to_be_bytes()),
+        }
+        Some(())
+    }
+}
+
+macro_rules! field {
+    ($(#[$doc:meta])* $name:ident, $sql_type:literal, |$value:ident: $value_type:ty, $out:ident| $put:expr) => {
+        $(#[$doc])*
+        pub struct $name;
+
+        impl Field for $name {
+            const SQL_TYPE: &'static str = $sql_type;
+            type Value<'a> = $value_type;
+
+            #[inline]
+            fn put($value: Self::Value<'_>, $out: &mut Vec<u8>) -> Option<()> {
+                $put
+            }
+        }
+    };
+}
+
+field!(SmallInt, "smallint", |value: u8, out| put_bytes(&i16::from(value).to_be_bytes(), out));
+field!(Integer, "integer", |value: usize, out| put_bytes(&i32::try_from(value).ok()?.to_be_bytes(), out));
+field!(BigInt, "bigint", |value: u64, out| put_bytes(&i64::try_from(value).ok()?.to_be_bytes(), out));
+field!(Uint64, "numeric(20,0)", |value: u64, out| put_numeric(U256::from(value), out));
+field!(Uint256, "numeric(78,0)", |value: U256, out| put_numeric(value, out));
+field!(Bytea, "bytea", |value: &'a [u8], out| put_bytes(value, out));
+field!(
+    /// A 256-bit value that is no amount, as 32 bytes.
+    Word, "bytea", |value: U256, out| put_bytes(&value.to_be_bytes::<32>(), out)
+);
+field!(
+    /// From seconds since 1970.
+    Timestamp, "timestamp with time zone", |value: u64, out| put_bytes(&microseconds(value)?.to_be_bytes(), out)
+);
+field!(Hashes, "bytea[]", |value: &'a [B256], out| put_hashes(value, out));
+field!(
+    /// From JSON text.
+    Jsonb, "jsonb", |value: &'a str, out| put_jsonb(value, out)
+);
+
+/// Since 2000, PostgreSQL's epoch.
+fn microseconds(unix_seconds: u64) -> Option<i64> {
+    const EPOCH: i64 = 946_684_800;
+    const END_OF_YEAR_294276: i64 = 9_223_371_331_200_000_000;
+    let microseconds = (i64::try_from(unix_seconds).ok()? - EPOCH).checked_mul(1_000_000)?;
+    (microseconds < END_OF_YEAR_294276).then_some(microseconds)
+}
+
+/// A digit count, the first digit's exponent, a sign and a scale; then digits in base 10,000, highest first.
+fn put_numeric(mut value: U256, out: &mut Vec<u8>) -> Option<()> {
+    const BASE: u64 = 10_000;
+    let mut lowest_first = ArrayVec::<u16, 20>::new();
+    // One 256-bit division yields four digits, and most values need none.
+    let mut small = loop {
+        if let Ok(small) = u64::try_from(value) {
+            break small;
+        }
+        let (quotient, remainder) = value.div_rem(U256::from(BASE.pow(4)));
+        let remainder = remainder.as_limbs()[0];
+        lowest_first.extend((0..4).map(|place| (remainder / BASE.pow(place) % BASE) as u16));
+        value = quotient;
+    };
+    while small > 0 {
+        lowest_first.push((small % BASE) as u16);
+        small /= BASE;
+    }
+    let weight = lowest_first.len().saturating_sub(1) as u16;
+    let digits = &lowest_first[lowest_first.iter().take_while(|&&digit| digit == 0).count()..];
+    out.extend_from_slice(&(8 + 2 * digits.len() as u32).to_be_bytes());
+    for word in [digits.len() as u16, weight, 0, 0].iter().chain(digits.iter().rev()) {
+        out.extend_from_slice(&word.to_be_bytes());
+    }
+    Some(())
+}
+
+fn put_hashes(hashes: &[B256], out: &mut Vec<u8>) -> Option<()> {
+    const BYTEA_OID: i32 = 17;
+    let count = i32::try_from(hashes.len()).ok()?;
+    // Dimensions, a has-nulls flag and the element type; then the dimension's length and lower bound.
+    let header: &[i32] = if count == 0 { &[0, 0, BYTEA_OID] } else { &[1, 0, BYTEA_OID, count, 1] };
+    out.extend_from_slice(&i32::try_from(4 * header.len() + 36 * hashes.len()).ok()?.to_be_bytes());
+    header.iter().for_each(|word| out.extend_from_slice(&word.to_be_bytes()));
+    hashes.iter().try_for_each(|hash| put_bytes(hash.as_slice(), out))
+}
+
+fn put_jsonb(text: &str, out: &mut Vec<u8>) -> Option<()> {
+    const VERSION: u8 = 1;
+    out.extend_from_slice(&i32::try_from(text.len() + 1).ok()?.to_be_bytes());
+    out.push(VERSION);
+    out.extend_from_slice(text.as_bytes());
+    Some(())
+}

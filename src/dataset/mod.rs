@@ -1,0 +1,113 @@
+//! The tables: their columns, and verified blocks as rows in PostgreSQL's binary COPY format.
+
+mod blocks;
+pub mod copy;
+pub(crate) mod json;
+mod logs;
+mod transactions;
+mod withdrawals;
+
+use alloy_primitives::B256;
+use bytes::Bytes;
+
+use crate::chain::{Block, Blocks, Level, Verified};
+use copy::{RowWriter, Unfit};
+
+pub struct Table {
+    pub name: &'static str,
+    /// The column that holds the block number, by which the table is partitioned.
+    pub block_column: &'static str,
+    pub columns: &'static [Column],
+    write_rows: fn(&Block, &mut RowWriter) -> Result<(), Unfit>,
+    /// About how many bytes a block's rows take, to size the buffer once.
+    size_hint: fn(&Block) -> usize,
+}
+
+pub struct Column {
+    pub name: &'static str,
+    /// As `format_type` spells it.
+    pub sql_type: &'static str,
+    pub nullable: bool,
+}
+
+/// Every table, each after those it references.
+pub static TABLES: [&Table; 4] = [&blocks::TABLE, &transactions::TABLE, &logs::TABLE, &withdrawals::TABLE];
+
+/// One value for each of [`TABLES`].
+pub type PerTable<T> = [T; TABLES.len()];
+
+/// Declares a table's columns once, as `COLUMNS` and as the function `write_row` that fills them.
+macro_rules! columns {
+    (fn write_row($($argument:ident: $argument_type:ty),*) { $($name:ident: $field:ty = $value:expr,)* }) => {
+        const COLUMNS: &[$crate::dataset::Column] = &[$($crate::dataset::Column {
+            name: stringify!($name),
+            sql_type: <$field as $crate::dataset::copy::Field>::SQL_TYPE,
+            nullable: <$field as $crate::dataset::copy::Field>::NULLABLE,
+        }),*];
+
+        fn write_row(out: &mut RowWriter, $($argument: $argument_type),*) -> Result<(), Unfit> {
+            out.start_row(COLUMNS.len());
+            $(out.put::<$field>(stringify!($name), $value)?;)*
+            Ok(())
+        }
+    };
+}
+use columns;
+
+/// One table's rows, without COPY's header and trailer, so that they can be sent back to back.
+#[derive(Clone, Debug, Default)]
+pub struct Rows {
+    pub bytes: Bytes,
+    pub count: u64,
+}
+
+/// Consecutive blocks, ready for COPY.
+#[derive(Clone, Debug)]
+pub struct Segment {
+    pub blocks: Blocks,
+    pub parent_hash: B256,
+    pub last_hash: B256,
+    /// The lowest that any of the blocks reached.
+    pub level: Level,
+    pub rows: PerTable<Rows>,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("block {block} cannot be stored: a value does not fit the column {table}.{column}")]
+pub struct EncodeError {
+    block: u64,
+    table: &'static str,
+    column: &'static str,
+}
+
+impl Segment {
+    /// # Panics
+    /// If there are no blocks.
+    pub fn encode(verified: &[Verified]) -> Result<Self, EncodeError> {
+        let blocks = || verified.iter().map(Verified::block);
+        let mut rows = PerTable::<Rows>::default();
+        for (table, rows) in TABLES.iter().zip(&mut rows) {
+            let mut out = RowWriter::with_capacity(blocks().map(table.size_hint).sum());
+            for block in blocks() {
+                (table.write_rows)(block, &mut out).map_err(|Unfit { column }| EncodeError {
+                    block: block.header.number,
+                    table: table.name,
+                    column,
+                })?;
+            }
+            *rows = out.finish();
+        }
+        let (first, last) = (verified[0].block(), verified[verified.len() - 1].block());
+        Ok(Self {
+            blocks: first.header.number..last.header.number + 1,
+            parent_hash: first.header.parent_hash,
+            last_hash: last.hash,
+            level: verified.iter().map(Verified::level).fold(Level::Senders, Level::min),
+            rows,
+        })
+    }
+
+    pub fn size(&self) -> usize {
+        self.rows.iter().map(|rows| rows.bytes.len()).sum()
+    }
+}

@@ -1,0 +1,53 @@
+use super::{Table, columns, copy::*, json};
+use crate::chain::{Block, Header, Receipt, Transaction};
+
+pub(super) static TABLE: Table =
+    Table { name: "transactions", block_column: "block_number", columns: COLUMNS, write_rows, size_hint };
+
+fn write_rows(block: &Block, out: &mut RowWriter) -> Result<(), Unfit> {
+    let mut rows = block.transactions.iter().zip(&block.receipts).enumerate();
+    rows.try_for_each(|(index, (tx, receipt))| write_row(out, &block.header, index, tx, receipt))
+}
+
+fn size_hint(block: &Block) -> usize {
+    let accessed = |tx: &Transaction| -> usize {
+        tx.access_list.iter().flatten().map(|access| 80 + 69 * access.storage_keys.len()).sum()
+    };
+    block.transactions.iter().map(|tx| 460 + tx.input.len() + accessed(tx)).sum()
+}
+
+columns! {
+    fn write_row(header: &Header, index: usize, tx: &Transaction, receipt: &Receipt) {
+        block_number: BigInt = header.number,
+        block_timestamp: Timestamp = header.timestamp,
+        gas_used: Nullable<BigInt> = receipt.gas_used,
+        cumulative_gas_used: BigInt = receipt.cumulative_gas_used,
+        blob_gas_used: Nullable<BigInt> = receipt.blob_gas_used,
+        transaction_index: Integer = index,
+        type: SmallInt = tx.kind.0,
+        status: Nullable<SmallInt> = receipt.status.map(u8::from),
+        hash: Bytea = &tx.hash[..],
+        from_address: Bytea = &tx.from[..],
+        to_address: Nullable<Bytea> = tx.to.as_ref().map(AsRef::as_ref),
+        contract_address: Nullable<Bytea> = receipt.contract_address.as_ref().map(AsRef::as_ref),
+        value: Uint256 = tx.value,
+        nonce: Uint256 = tx.nonce,
+        gas_limit: Uint64 = tx.gas_limit,
+        gas_price: Nullable<Uint256> = tx.gas_price,
+        effective_gas_price: Nullable<Uint256> = receipt.effective_gas_price,
+        max_fee_per_gas: Nullable<Uint256> = tx.max_fee_per_gas,
+        max_priority_fee_per_gas: Nullable<Uint256> = tx.max_priority_fee_per_gas,
+        max_fee_per_blob_gas: Nullable<Uint256> = tx.max_fee_per_blob_gas,
+        blob_gas_price: Nullable<Uint256> = receipt.blob_gas_price,
+        chain_id: Nullable<Uint256> = tx.chain_id,
+        v: Nullable<Uint256> = tx.signature.map(|signature| signature.v),
+        r: Nullable<Word> = tx.signature.map(|signature| signature.r),
+        s: Nullable<Word> = tx.signature.map(|signature| signature.s),
+        state_root: Nullable<Bytea> = receipt.state_root.as_ref().map(AsRef::as_ref),
+        input: Bytea = &tx.input,
+        blob_versioned_hashes: Nullable<Hashes> = tx.blob_versioned_hashes.as_deref(),
+        access_list: Nullable<Jsonb> = tx.access_list.as_deref().map(json::access_list).as_deref(),
+        authorization_list: Nullable<Jsonb> = tx.authorization_list.as_deref().map(json::authorization_list).as_deref(),
+        extra: Nullable<Jsonb> = json::extra(tx.extra.iter().chain(&receipt.extra)).as_deref(),
+    }
+}

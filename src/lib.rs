@@ -1,0 +1,15 @@
+//! Cold-starts EVM chains into PostgreSQL at bulk-load speed, and proves that what it stored is the chain.
+//!
+//! The supported interfaces are the command line and the tables. The modules are public for the tests and benches, and
+//! change freely. Imports run one way, from [`cli`] down to [`chain`]; `docs/architecture.md` has the map.
+
+pub mod chain;
+pub mod cli;
+pub mod config;
+pub mod dataset;
+pub mod observe;
+pub mod runtime;
+pub mod source;
+pub mod store;
+pub mod sync;
+pub mod synthetic;

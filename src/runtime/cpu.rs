@@ -1,0 +1,32 @@
+//! Runs decoding, hashing and encoding on rayon, away from the sockets.
+
+use std::{
+    panic::{AssertUnwindSafe, catch_unwind, resume_unwind},
+    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+};
+
+use tokio::sync::oneshot;
+
+static WAITING: AtomicUsize = AtomicUsize::new(0);
+
+/// Whether enough jobs are queued to keep every core busy.
+pub fn is_saturated() -> bool {
+    WAITING.load(Relaxed) >= cores()
+}
+
+pub fn cores() -> usize {
+    rayon::current_num_threads()
+}
+
+/// A job whose caller has gone is skipped, and a panic surfaces in the caller.
+pub async fn run<T: Send + 'static>(job: impl FnOnce() -> T + Send + 'static) -> T {
+    let (sender, receiver) = oneshot::channel();
+    WAITING.fetch_add(1, Relaxed);
+    rayon::spawn_fifo(move || {
+        WAITING.fetch_sub(1, Relaxed);
+        if !sender.is_closed() {
+            let _caller_gone = sender.send(catch_unwind(AssertUnwindSafe(job)));
+        }
+    });
+    receiver.await.expect("the job answers while its caller waits").unwrap_or_else(|panic| resume_unwind(panic))
+}

@@ -1,0 +1,3 @@
+//! Where verified blocks come from. Knows nothing of SQL.
+
+pub mod rpc;

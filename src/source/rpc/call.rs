@@ -1,0 +1,69 @@
+//! The JSON-RPC calls that blockhaul makes.
+
+use std::fmt::{self, Write};
+
+use alloy_primitives::B256;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum BlockId {
+    Number(u64),
+    Latest,
+    Finalized,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Call {
+    ChainId,
+    Header(BlockId),
+    Block(u64),
+    BlockReceipts(u64),
+    Receipt(B256),
+}
+
+impl Call {
+    pub(super) fn method(self) -> &'static str {
+        match self {
+            Self::ChainId => "eth_chainId",
+            Self::Header(_) | Self::Block(_) => "eth_getBlockByNumber",
+            Self::BlockReceipts(_) => "eth_getBlockReceipts",
+            Self::Receipt(_) => "eth_getTransactionReceipt",
+        }
+    }
+
+    fn write(self, id: usize, out: &mut String) -> fmt::Result {
+        write!(out, r#"{{"jsonrpc":"2.0","id":{id},"method":"{}","params":["#, self.method())?;
+        match self {
+            Self::ChainId => Ok(()),
+            Self::Header(BlockId::Number(number)) => write!(out, r#""{number:#x}",false"#),
+            Self::Header(BlockId::Latest) => write!(out, r#""latest",false"#),
+            Self::Header(BlockId::Finalized) => write!(out, r#""finalized",false"#),
+            Self::Block(number) => write!(out, r#""{number:#x}",true"#),
+            Self::BlockReceipts(number) => write!(out, r#""{number:#x}""#),
+            Self::Receipt(hash) => write!(out, r#""{hash:#x}""#),
+        }?;
+        out.write_str("]}")
+    }
+}
+
+impl fmt::Display for Call {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.method())?;
+        match *self {
+            Self::Header(BlockId::Number(number)) | Self::Block(number) | Self::BlockReceipts(number) => {
+                write!(f, " for block {number}")
+            }
+            Self::Receipt(hash) => write!(f, " for {hash}"),
+            Self::ChainId | Self::Header(_) => Ok(()),
+        }
+    }
+}
+
+/// Each call's id is its position. A lone call goes bare, for the nodes that take no batches.
+pub(super) fn request_body(calls: &[Call]) -> String {
+    let mut body = String::with_capacity(100 * calls.len());
+    for (id, call) in calls.iter().enumerate() {
+        body.push_str(if id > 0 { "," } else { "" });
+        call.write(id, &mut body).expect("a String takes any text");
+    }
+    if calls.len() > 1 { format!("[{body}]") } else { body }
+}

@@ -1,0 +1,77 @@
+//! JSON-RPC replies to typed values, in one pass and with no intermediate tree.
+
+mod block;
+mod hex;
+mod object;
+
+use serde::{Deserialize, Deserializer, de::DeserializeOwned};
+use serde_json::value::RawValue;
+
+pub use block::BlockPart;
+pub(super) use block::{WireHead, WireReceipt};
+
+use super::fault::{Fault, FaultKind};
+
+pub(super) struct Quantity(pub(super) u64);
+
+impl<'de> Deserialize<'de> for Quantity {
+    fn deserialize<D: Deserializer<'de>>(json: D) -> Result<Self, D::Error> {
+        hex::Hex::deserialize(json).map(|quantity| Self(quantity.0))
+    }
+}
+
+#[derive(Deserialize)]
+struct Envelope<'a, T> {
+    #[serde(borrow)]
+    id: Option<&'a RawValue>,
+    #[serde(borrow)]
+    error: Option<&'a RawValue>,
+    result: Option<T>,
+}
+
+#[derive(Deserialize)]
+struct ErrorObject {
+    code: Option<i64>,
+    message: String,
+}
+
+impl<T> Envelope<'_, T> {
+    fn position(&self) -> Option<usize> {
+        self.id?.get().trim_matches('"').parse().ok()
+    }
+
+    fn outcome(self) -> Result<T, Fault> {
+        let Some(error) = self.error.map(RawValue::get) else {
+            return self.result.ok_or_else(|| Fault::new(FaultKind::Missing, "it answered null"));
+        };
+        Err(match serde_json::from_str(error) {
+            Ok(ErrorObject { code, message }) => Fault::of_error_object(code, &message),
+            Err(_) => Fault::of_error_object(None, error),
+        })
+    }
+}
+
+/// The outcome of each of `calls` calls, whose ids are their positions; or the fault of the request as a whole.
+pub fn reply<T: DeserializeOwned>(body: &[u8], calls: usize) -> Result<Vec<Result<T, Fault>>, Fault> {
+    let is_batch = body.trim_ascii_start().starts_with(b"[");
+    let envelopes: serde_json::Result<Vec<Envelope<T>>> =
+        if is_batch { serde_json::from_slice(body) } else { serde_json::from_slice(body).map(|one| vec![one]) };
+    let envelopes = envelopes.map_err(|error| {
+        if error.is_data() { Fault::new(FaultKind::Malformed, error) } else { Fault::of_non_json(body) }
+    })?;
+
+    let mut outcomes: Vec<Option<Result<T, Fault>>> = std::iter::repeat_with(|| None).take(calls).collect();
+    let mut general = None;
+    for envelope in envelopes {
+        match envelope.position().filter(|&position| position < calls && (is_batch || calls == 1)) {
+            Some(position) => outcomes[position] = Some(envelope.outcome()),
+            None if envelope.error.is_some() => general = envelope.outcome().err(),
+            None => {}
+        }
+    }
+    if outcomes.iter().all(Option::is_none) {
+        return Err(general.unwrap_or_else(|| Fault::of_non_json(body)));
+    }
+    let unanswered = general.unwrap_or_else(|| Fault::new(FaultKind::Unavailable, "it left calls unanswered"));
+    Ok(outcomes.into_iter().map(|outcome| outcome.unwrap_or_else(|| Err(unanswered.clone()))).collect())
+}

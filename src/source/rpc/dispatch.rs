@@ -1,0 +1,210 @@
+//! Gets a list of calls answered: batches them, keeps what succeeded, and sends the rest again.
+
+use std::{collections::VecDeque, time::Duration};
+
+use futures::{StreamExt, stream::FuturesUnordered};
+use serde::de::DeserializeOwned;
+use tokio::time::Instant;
+
+use super::{
+    Ceilings, NodeUrl, RpcError,
+    call::{self, Call},
+    decode,
+    endpoints::{EndpointId, Endpoints, Route, Slot},
+    fault::{Fault, FaultKind},
+    http::{self, Allowance, Interrupted, Response},
+};
+use crate::runtime::{Throttled, cpu};
+
+/// Shorter replies are decoded on the spot rather than queued behind blocks.
+const WORTH_A_CORE: usize = 32 << 10;
+
+#[derive(Clone, Copy)]
+pub(super) struct Patience {
+    /// How long a call may find no endpoint that answers.
+    pub(super) outage: Duration,
+    /// How often a call that was answered with an error is sent again before its caller hears of it.
+    pub(super) retries: u32,
+}
+
+pub(super) struct Answer<T> {
+    pub(super) endpoint: EndpointId,
+    pub(super) outcome: Result<T, Fault>,
+}
+
+pub(super) struct Dispatcher {
+    client: reqwest::Client,
+    pub(super) endpoints: Endpoints,
+    warning: Throttled,
+}
+
+struct Pending {
+    position: usize,
+    /// Halves after failures, to single out a call that spoils its batch.
+    largest_batch: usize,
+    errors: u32,
+    failures: u32,
+    timeouts: u32,
+    failing_since: Option<Instant>,
+}
+
+struct Landed<T> {
+    batch: Vec<Pending>,
+    endpoint: EndpointId,
+    outcomes: Vec<Result<T, Fault>>,
+    /// The fault was given for the request, and may be any one call's.
+    failed_whole: bool,
+}
+
+impl Dispatcher {
+    pub(super) fn new(urls: &[NodeUrl], ceilings: Ceilings) -> Result<Self, RpcError> {
+        let client = http::client(urls).map_err(|fault| RpcError::Unusable { endpoint: urls[0].to_string(), fault })?;
+        Ok(Self { client, endpoints: Endpoints::new(urls, ceilings), warning: Throttled::default() })
+    }
+
+    /// One answer for each call, in order.
+    pub(super) async fn ask<T: DeserializeOwned + Send + 'static>(
+        &self,
+        calls: &[Call],
+        route: &Route,
+        patience: Patience,
+        allowance: &Allowance<'_>,
+    ) -> Result<Vec<Answer<T>>, RpcError> {
+        let fresh = |position| Pending {
+            position,
+            largest_batch: usize::MAX,
+            errors: 0,
+            failures: 0,
+            timeouts: 0,
+            failing_since: None,
+        };
+        let mut queue: VecDeque<Pending> = (0..calls.len()).map(fresh).collect();
+        let mut answers: Vec<Option<Answer<T>>> = calls.iter().map(|_| None).collect();
+        let mut flights = FuturesUnordered::new();
+        while !queue.is_empty() || !flights.is_empty() {
+            let waiting = queue.front().map_or(0, |first| queue.len().min(first.largest_batch));
+            tokio::select! {
+                biased;
+                Some(landed) = flights.next() => {
+                    let Landed { batch, endpoint, outcomes, failed_whole } = landed?;
+                    let size = batch.len();
+                    for (mut pending, outcome) in batch.into_iter().zip(outcomes).rev() {
+                        let call = calls[pending.position];
+                        match &outcome {
+                            Err(fault) if pending.should_retry(fault, size, failed_whole, patience) => {
+                                self.note_retry(&pending, call, endpoint, fault, patience)?;
+                                queue.push_front(pending);
+                            }
+                            _ => answers[pending.position] = Some(Answer { endpoint, outcome }),
+                        }
+                    }
+                }
+                slot = self.endpoints.slot(allowance.reservation.first_block(), waiting, route), if waiting > 0 => {
+                    let slot = slot?;
+                    let batch = queue.drain(..slot.calls).collect();
+                    flights.push(self.fly(slot, calls, batch, allowance));
+                }
+            }
+        }
+        Ok(answers.into_iter().flatten().collect())
+    }
+
+    async fn fly<T: DeserializeOwned + Send + 'static>(
+        &self,
+        slot: Slot<'_>,
+        calls: &[Call],
+        batch: Vec<Pending>,
+        allowance: &Allowance<'_>,
+    ) -> Result<Landed<T>, RpcError> {
+        let url = self.endpoints.url(slot.id);
+        let request = call::request_body(&batch.iter().map(|pending| calls[pending.position]).collect::<Vec<_>>());
+        let silence = slot.silence * (1 << batch[0].timeouts.min(4));
+        // A reply that waits for memory must not keep the work that would free it from being sent.
+        let response = http::post(&self.client, url, request, silence, allowance, || slot.release()).await;
+        let latency = slot.sent_at.elapsed();
+
+        let count = batch.len();
+        let decoded = match response {
+            Ok(response) => {
+                let length = response.body.len();
+                let decoded = if length < WORTH_A_CORE {
+                    read(response, count)
+                } else {
+                    slot.release();
+                    cpu::run(move || read(response, count)).await
+                };
+                if decoded.is_err() {
+                    allowance.reservation.discard(length);
+                }
+                decoded
+            }
+            Err(Interrupted::Fault(fault)) => Err(fault),
+            Err(Interrupted::Heavy) => return Err(RpcError::Heavy),
+        };
+        let failed_whole = decoded.is_err();
+        let mut outcomes = decoded.unwrap_or_else(|fault| batch.iter().map(|_| Err(fault.clone())).collect());
+        for fault in outcomes.iter_mut().filter_map(|outcome| outcome.as_mut().err()) {
+            fault.detail = url.scrub(&fault.detail);
+        }
+        slot.observe(latency, &outcomes.iter().filter_map(|outcome| outcome.as_ref().err()).collect::<Vec<_>>());
+        Ok(Landed { batch, endpoint: slot.id, outcomes, failed_whole })
+    }
+
+    fn note_retry(
+        &self,
+        pending: &Pending,
+        call: Call,
+        endpoint: EndpointId,
+        fault: &Fault,
+        patience: Patience,
+    ) -> Result<(), RpcError> {
+        let endpoint = self.endpoints.name(endpoint);
+        let failing_for = pending.failing_since.map_or(Duration::ZERO, |since| since.elapsed());
+        // A node that throttles is there, and one that denies is soon shut.
+        let is_there = matches!(fault.kind, FaultKind::Throttled | FaultKind::Denied | FaultKind::QuotaSpent);
+        let patience = if is_there { patience.outage.max(Duration::from_secs(60)) } else { patience.outage };
+        if failing_for > patience {
+            let (call, endpoint) = (call.to_string(), endpoint.into());
+            return Err(RpcError::Outage { call, endpoint, fault: fault.clone(), patience });
+        }
+        let is_a_hold_up = failing_for > Duration::from_secs(2)
+            || fault.kind == FaultKind::TimedOut
+            || fault.retry_after.is_some_and(|wait| wait > Duration::from_secs(2));
+        if is_a_hold_up && self.warning.is_due() {
+            tracing::warn!("retrying {call}, which failed at {endpoint}: {fault}");
+        } else {
+            tracing::debug!("retrying {call}, which failed at {endpoint}: {fault}");
+        }
+        Ok(())
+    }
+}
+
+impl Pending {
+    fn should_retry(&mut self, fault: &Fault, batch: usize, failed_whole: bool, patience: Patience) -> bool {
+        if fault.kind.concerns_the_call() {
+            if batch > 1 && (failed_whole || fault.kind == FaultKind::TooLarge) {
+                self.largest_batch = batch / 2;
+                return true;
+            }
+            self.errors += 1;
+            return self.errors <= patience.retries;
+        }
+        self.failing_since.get_or_insert_with(Instant::now);
+        self.timeouts += u32::from(fault.kind == FaultKind::TimedOut);
+        self.failures += u32::from(fault.kind != FaultKind::Throttled);
+        if matches!(fault.kind, FaultKind::Denied | FaultKind::QuotaSpent) {
+            self.largest_batch = 1;
+        } else if self.failures >= 3 {
+            self.largest_batch = batch.div_ceil(2);
+        }
+        true
+    }
+}
+
+/// Reads the body whatever the status, since nodes explain errors there.
+fn read<T: DeserializeOwned>(response: Response, calls: usize) -> Result<Vec<Result<T, Fault>>, Fault> {
+    let Response { status, retry_after, body } = response;
+    let with_status = |fault: Fault| fault.with_status(status, retry_after);
+    let outcomes = decode::reply(&body.into_bytes(), calls).map_err(with_status)?;
+    Ok(outcomes.into_iter().map(|outcome| outcome.map_err(with_status)).collect())
+}

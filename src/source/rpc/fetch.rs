@@ -1,0 +1,203 @@
+//! Pairs blocks with their receipts, verifies them, and asks again for those that fail.
+
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use super::{
+    OUTAGE, Rejection, RpcError, RpcSource,
+    call::Call,
+    decode::{BlockPart, WireReceipt},
+    dispatch::{Answer, Patience},
+    endpoints::{EndpointId, Route},
+    fault::{Fault, FaultKind},
+    http::Allowance,
+};
+use crate::{
+    chain::{Block, Blocks, Verified},
+    runtime::{Backoff, Reservation, cpu},
+};
+
+/// Several blocks that turn out larger than this are split, so that a jump in weight cannot overrun the buffer.
+const HEAVY: usize = 32 << 20;
+/// With the waits between them, about five seconds: a lagging backend gets time to catch up.
+const ATTEMPTS: u32 = 10;
+const BETWEEN_ATTEMPTS: Backoff = Backoff { first: Duration::from_millis(20), longest: Duration::from_secs(2) };
+
+/// What became of one block, and which endpoints had a hand in it.
+pub(super) struct Attempt<T> {
+    number: u64,
+    pub(super) endpoints: BTreeSet<EndpointId>,
+    pub(super) outcome: Result<T, Rejection>,
+}
+
+impl RpcSource {
+    /// Every one of the `blocks`, in order. Their JSON's size stays filled in the reservation.
+    pub async fn fetch(&self, blocks: Blocks, reservation: &Reservation) -> Result<Vec<Verified>, RpcError> {
+        let mut wanted: Vec<u64> = blocks.collect();
+        let allowance = Allowance { reservation, split_above: if wanted.len() > 1 { HEAVY } else { usize::MAX } };
+        let mut verified = Vec::with_capacity(wanted.len());
+        let mut suspects = BTreeSet::new();
+        for round in 1.. {
+            let (asked, filled_before) = (wanted.len(), reservation.filled());
+            let attempts = self.attempt(&std::mem::take(&mut wanted), &suspects, &allowance).await?;
+            let involved: BTreeSet<_> = attempts.iter().flat_map(|attempt| &attempt.endpoints).copied().collect();
+            let mut blamed = BTreeSet::new();
+            for Attempt { number, endpoints, outcome } in attempts {
+                match outcome {
+                    Ok(block) => verified.push(block),
+                    Err(rejection) => {
+                        let endpoint = self.names(&endpoints);
+                        if round == ATTEMPTS {
+                            return Err(RpcError::Block { number, endpoint, rejection });
+                        }
+                        self.report(number, &endpoint, &rejection, round);
+                        blamed.extend(endpoints);
+                        wanted.push(number);
+                    }
+                }
+            }
+            involved.into_iter().for_each(|id| self.dispatcher.endpoints.observe_answer(id, !blamed.contains(&id)));
+            if wanted.is_empty() {
+                break;
+            }
+            reservation.discard((reservation.filled() - filled_before) * wanted.len() / asked);
+            self.suspect(&mut suspects, blamed);
+            BETWEEN_ATTEMPTS.wait(round).await;
+        }
+        verified.sort_by_key(|block| block.block().header.number);
+        Ok(verified)
+    }
+
+    /// The mean size of these blocks' JSON. Whatever is wrong with them is left for the sync to find.
+    pub async fn sample_weight(&self, numbers: &[u64]) -> Result<usize, RpcError> {
+        let reservation = Reservation::unbounded(0);
+        self.attempt(numbers, &BTreeSet::new(), &Allowance { reservation: &reservation, split_above: usize::MAX })
+            .await?;
+        Ok(reservation.filled() / numbers.len().max(1))
+    }
+
+    /// Once every endpoint has failed, they get another turn.
+    fn suspect(&self, suspects: &mut BTreeSet<EndpointId>, blamed: BTreeSet<EndpointId>) {
+        suspects.extend(&blamed);
+        if suspects.len() == self.dispatcher.endpoints.ids().len() {
+            *suspects = blamed;
+        }
+    }
+
+    /// Asks once for each block.
+    pub(super) async fn attempt(
+        &self,
+        numbers: &[u64],
+        suspects: &BTreeSet<EndpointId>,
+        allowance: &Allowance<'_>,
+    ) -> Result<Vec<Attempt<Verified>>, RpcError> {
+        let lacking = self.dispatcher.endpoints.lacking_block_receipts();
+        let calls_for = |&number| [Some(Call::Block(number)), lacking.as_ref().map(|_| Call::BlockReceipts(number))];
+        let calls: Vec<Call> = numbers.iter().flat_map(calls_for).flatten().collect();
+        let route = Route::Avoiding(suspects.iter().chain(lacking.iter().flatten()).copied().collect());
+        let patience = Patience { outage: OUTAGE, retries: 0 };
+        let mut answers = self.dispatcher.ask(&calls, &route, patience, allowance).await?.into_iter();
+
+        let mut attempts = Vec::with_capacity(numbers.len());
+        while let Some(block) = answers.next() {
+            let receipts = lacking.as_ref().and_then(|_| answers.next());
+            attempts.push(self.pair(numbers[attempts.len()], block, receipts));
+        }
+        self.add_receipts_by_hash(&mut attempts, suspects, allowance).await?;
+
+        let verifier = Arc::clone(&self.verifier);
+        let verify = move |(Attempt { number, endpoints, outcome }, _): (Attempt<Block>, Receipts)| {
+            let outcome = outcome.and_then(|block| Ok(verifier.verify(number, block)?));
+            Attempt { number, endpoints, outcome }
+        };
+        Ok(cpu::run(move || attempts.into_iter().map(verify).collect()).await)
+    }
+
+    fn pair(
+        &self,
+        number: u64,
+        block: Answer<BlockPart>,
+        receipts: Option<Answer<BlockPart>>,
+    ) -> (Attempt<Block>, Receipts) {
+        let wrong_shape = || Fault::new(FaultKind::Malformed, "it is the answer to another call");
+        let rejected = |call: Call, endpoint, fault| {
+            let outcome = Err(Rejection::Call { method: call.method(), fault });
+            (Attempt { number, endpoints: [endpoint].into(), outcome }, Receipts::Settled)
+        };
+        let mut endpoints = BTreeSet::from([block.endpoint]);
+        let mut block = match block.outcome {
+            Ok(BlockPart::Block(block)) => *block,
+            other => return rejected(Call::Block(number), block.endpoint, other.err().unwrap_or_else(wrong_shape)),
+        };
+        let mut state = Receipts::Settled;
+        match receipts {
+            Some(Answer { endpoint, outcome: Ok(BlockPart::Receipts(receipts)) }) => {
+                endpoints.insert(endpoint);
+                block.receipts = receipts;
+            }
+            Some(Answer { endpoint, outcome: Err(fault) }) if fault.kind == FaultKind::Unsupported => {
+                if self.dispatcher.endpoints.mark_lacking_block_receipts(endpoint) {
+                    let name = self.dispatcher.endpoints.name(endpoint);
+                    tracing::warn!("{name} has no eth_getBlockReceipts ({fault}); one call per receipt is far slower");
+                }
+                state = Receipts::ByHash;
+            }
+            // Verification proves that a block has no transactions, and then it has no receipts either.
+            _ if block.transactions.is_empty() => {}
+            Some(Answer { outcome: Err(Fault { kind: FaultKind::TooLarge, .. }), .. }) | None => {
+                state = Receipts::ByHash;
+            }
+            Some(Answer { endpoint, outcome }) => {
+                return rejected(Call::BlockReceipts(number), endpoint, outcome.err().unwrap_or_else(wrong_shape));
+            }
+        }
+        (Attempt { number, endpoints, outcome: Ok(block) }, state)
+    }
+
+    async fn add_receipts_by_hash(
+        &self,
+        attempts: &mut [(Attempt<Block>, Receipts)],
+        suspects: &BTreeSet<EndpointId>,
+        allowance: &Allowance<'_>,
+    ) -> Result<(), RpcError> {
+        let calls_for = |attempt: &Attempt<Block>| -> Vec<Call> {
+            attempt.outcome.iter().flat_map(|block| &block.transactions).map(|tx| Call::Receipt(tx.hash)).collect()
+        };
+        let short: Vec<_> = attempts.iter_mut().filter(|(_, state)| *state == Receipts::ByHash).collect();
+        let calls: Vec<Call> = short.iter().flat_map(|(attempt, _)| calls_for(attempt)).collect();
+        // A block takes hundreds of these calls, too many to repeat because one of them failed.
+        let patience = Patience { outage: OUTAGE, retries: 3 };
+        let route = Route::Avoiding(suspects.clone());
+        let mut answers = self.dispatcher.ask::<WireReceipt>(&calls, &route, patience, allowance).await?.into_iter();
+        for (attempt, _) in short {
+            for (call, Answer { endpoint, outcome }) in calls_for(attempt).into_iter().zip(&mut answers) {
+                attempt.endpoints.insert(endpoint);
+                match (outcome, &mut attempt.outcome) {
+                    (Ok(WireReceipt(receipt)), Ok(block)) => block.receipts.push(receipt),
+                    (Err(fault), outcome) => *outcome = Err(Rejection::Call { method: call.method(), fault }),
+                    (Ok(_), Err(_)) => {}
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn names(&self, endpoints: &BTreeSet<EndpointId>) -> String {
+        endpoints.iter().map(|&id| self.dispatcher.endpoints.name(id)).collect::<Vec<_>>().join(" and ")
+    }
+
+    /// Wrong data is always worth a warning; an error or a block that is not there yet only if it lasts.
+    fn report(&self, number: u64, endpoint: &str, rejection: &Rejection, round: u32) {
+        let is_notable = matches!(rejection, Rejection::Verification(_)) || round > 5;
+        if is_notable && self.warning.is_due() {
+            tracing::warn!("fetching block {number} again; from {endpoint}, {rejection}");
+        } else {
+            tracing::debug!("fetching block {number} again; from {endpoint}, {rejection}");
+        }
+    }
+}
+
+#[derive(PartialEq)]
+enum Receipts {
+    Settled,
+    ByHash,
+}

@@ -1,0 +1,100 @@
+//! Finds where a pruned node's history begins.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use super::{Rejection, RpcError, RpcSource, http::Allowance};
+use crate::runtime::{Backoff, Reservation};
+
+/// How far a probe looks for a block with transactions. An empty one proves nothing about receipts or bodies.
+const LOOKAHEAD: [u64; 3] = [1, 4, 16];
+/// Taking a passing fault for the horizon would skip blocks silently, so the block below it is asked for again.
+const CONFIRMATIONS: u32 = 5;
+const BETWEEN_CONFIRMATIONS: Backoff = Backoff { first: Duration::from_millis(40), longest: Duration::from_secs(1) };
+
+#[derive(Clone, Copy, PartialEq)]
+enum Probe {
+    Present,
+    /// Nothing is missing, but the blocks are empty.
+    Inconclusive,
+    Absent(u64),
+}
+
+impl RpcSource {
+    /// The lowest block from `lowest` on from which some endpoint has bodies and receipts; `tip + 1` if there is none.
+    pub async fn oldest_available(&self, lowest: u64, tip: u64) -> Result<u64, RpcError> {
+        // Genesis can outlive the blocks after it, so it counts only if block 1 is there.
+        let first = lowest.max(1).min(tip);
+        let (oldest, genesis) =
+            tokio::try_join!(self.bisect(first, tip), async { Ok(lowest < first && !self.is_absent(lowest).await?) })?;
+        Ok(if oldest == first && genesis { lowest } else { oldest })
+    }
+
+    async fn bisect(&self, first: u64, tip: u64) -> Result<u64, RpcError> {
+        if self.probe(first, tip).await? == Probe::Present {
+            return Ok(first);
+        }
+        let mut end = tip + 1;
+        loop {
+            let mut start = first;
+            while start < end {
+                let middle = start.midpoint(end);
+                match self.probe(middle, end - 1).await? {
+                    Probe::Absent(number) => start = number + 1,
+                    Probe::Present | Probe::Inconclusive => end = middle,
+                }
+            }
+            if start == first || self.is_absent(start - 1).await? {
+                return Ok(start);
+            }
+            end = start - 1;
+        }
+    }
+
+    async fn probe(&self, mut from: u64, last: u64) -> Result<Probe, RpcError> {
+        for count in LOOKAHEAD {
+            let numbers: Vec<u64> = (from..=last).take(count as usize).collect();
+            match self.look(&numbers).await? {
+                Probe::Inconclusive => from += count,
+                conclusive => return Ok(conclusive),
+            }
+        }
+        Ok(Probe::Inconclusive)
+    }
+
+    async fn is_absent(&self, number: u64) -> Result<bool, RpcError> {
+        for round in 1..=CONFIRMATIONS {
+            if self.look(&[number]).await? != Probe::Absent(number) {
+                return Ok(false);
+            }
+            BETWEEN_CONFIRMATIONS.wait(round).await;
+        }
+        Ok(true)
+    }
+
+    /// What the first block that is not empty shows, at whichever endpoint has it.
+    async fn look(&self, numbers: &[u64]) -> Result<Probe, RpcError> {
+        let allowance = Allowance { reservation: &Reservation::unbounded(0), split_above: usize::MAX };
+        let mut suspects = BTreeSet::new();
+        let mut found = Probe::Inconclusive;
+        for _ in self.dispatcher.endpoints.ids() {
+            found = Probe::Inconclusive;
+            for (&number, attempt) in numbers.iter().zip(self.attempt(numbers, &suspects, &allowance).await?) {
+                match attempt.outcome {
+                    Ok(verified) if verified.block().transactions.is_empty() => continue,
+                    Err(rejection) if rejection.is_absence() => {
+                        suspects.extend(attempt.endpoints);
+                        found = Probe::Absent(number);
+                    }
+                    // The node has the block, if wrong; the sync itself will report that.
+                    Ok(_) | Err(Rejection::Verification(_)) => found = Probe::Present,
+                    Err(Rejection::Call { .. }) => continue,
+                }
+                break;
+            }
+            if !matches!(found, Probe::Absent(_)) {
+                break;
+            }
+        }
+        Ok(found)
+    }
+}

@@ -1,0 +1,183 @@
+//! Blocks from JSON-RPC nodes.
+//!
+//! `fetch` pairs blocks with receipts and asks again for what fails verification. Below it `dispatch` batches and
+//! retries calls, `endpoints` picks a node within the `limits` it has shown, and `http` and `decode` carry one request.
+
+mod call;
+pub mod decode;
+mod dispatch;
+mod endpoints;
+mod error;
+mod fault;
+mod fetch;
+mod heads;
+mod horizon;
+mod http;
+mod limits;
+mod node_url;
+mod subscription;
+
+use std::{sync::Arc, time::Duration};
+
+use futures::future::join_all;
+use serde::de::DeserializeOwned;
+use tokio::task::JoinSet;
+use tracing::Instrument;
+
+pub use call::BlockId;
+pub use error::{Rejection, RpcError};
+pub use fault::{Fault, FaultKind};
+pub use heads::Heads;
+pub use limits::Ceilings;
+pub use node_url::NodeUrl;
+
+use crate::{
+    chain::{Head, Level, Profile, Verifier},
+    runtime::{Reservation, Throttled},
+};
+use call::Call;
+use decode::{Quantity, WireHead};
+use dispatch::{Answer, Dispatcher, Patience};
+use endpoints::{EndpointId, Route};
+use http::Allowance;
+
+/// Long enough for a node to restart.
+const OUTAGE: Duration = Duration::from_secs(600);
+/// A wrong address should be reported at once.
+const FIRST_CONTACT: Patience = Patience { outage: Duration::from_millis(1500), retries: 3 };
+
+pub struct RpcSource {
+    dispatcher: Arc<Dispatcher>,
+    verifier: Arc<Verifier>,
+    ceilings: Ceilings,
+    warning: Throttled,
+    /// Waits for the endpoints that were down at the start. Ends on drop.
+    _latecomers: JoinSet<()>,
+}
+
+impl RpcSource {
+    /// Needs one of the `urls` to answer, and all that answer to be on the same chain.
+    pub async fn connect(urls: &[NodeUrl], ceilings: Ceilings) -> Result<Self, RpcError> {
+        let dispatcher = Arc::new(Dispatcher::new(urls, ceilings)?);
+        let endpoints = &dispatcher.endpoints;
+        let mut chain: Option<(EndpointId, u64)> = None;
+        let mut absent = Vec::new();
+        let answers = join_all(endpoints.ids().map(|id| chain_id(&dispatcher, id, FIRST_CONTACT))).await;
+        for (id, answer) in endpoints.ids().zip(answers) {
+            match (answer, chain) {
+                (Ok(found), Some((first, expected))) if found != expected => {
+                    let [first, other] = [first, id].map(|id| endpoints.name(id).to_owned());
+                    return Err(RpcError::ChainsDiffer(first, expected, other, found));
+                }
+                (Ok(found), _) => {
+                    endpoints.confirm_chain(id);
+                    chain.get_or_insert((id, found));
+                }
+                (Err(error), _) => absent.push((id, error)),
+            }
+        }
+        let Some((_, chain)) = chain else { return Err(absent.swap_remove(0).1) };
+
+        let mut latecomers = JoinSet::new();
+        for (id, error) in absent {
+            tracing::warn!("starting without one node: {error}");
+            latecomers.spawn(admit_when_up(Arc::clone(&dispatcher), id, chain).in_current_span());
+        }
+        let verifier = Arc::new(Verifier { profile: Profile::of(chain), level: Level::Roots });
+        Ok(Self { dispatcher, verifier, ceilings, warning: Throttled::default(), _latecomers: latecomers })
+    }
+
+    pub fn verifying(mut self, level: Level) -> Self {
+        Arc::make_mut(&mut self.verifier).level = level;
+        self
+    }
+
+    pub fn profile(&self) -> &Profile {
+        &self.verifier.profile
+    }
+
+    /// The endpoints, without their keys.
+    pub fn name(&self) -> String {
+        let endpoints = &self.dispatcher.endpoints;
+        endpoints.ids().map(|id| endpoints.name(id)).collect::<Vec<_>>().join(", ")
+    }
+
+    /// More fetches than this would only wait for an endpoint.
+    pub fn most_fetches(&self) -> usize {
+        self.ceilings.requests_in_flight * self.dispatcher.endpoints.ids().len()
+    }
+
+    /// The most blocks that one request can carry.
+    pub fn blocks_per_request(&self) -> u64 {
+        (self.ceilings.calls_per_batch as u64 / 2).max(1)
+    }
+
+    pub async fn latest(&self) -> Result<Head, RpcError> {
+        let call = Call::Header(BlockId::Latest);
+        let Answer { endpoint, outcome } = self.ask_header(call, 8).await?;
+        outcome.map_err(|fault| self.call_error(call, endpoint, fault))
+    }
+
+    /// `None` if the node does not know the tag.
+    pub async fn finalized(&self) -> Result<Option<Head>, RpcError> {
+        Ok(self.ask_header(Call::Header(BlockId::Finalized), 1).await?.outcome.ok())
+    }
+
+    /// `None` if the node does not have the block.
+    pub async fn header(&self, number: u64) -> Result<Option<Head>, RpcError> {
+        let call = Call::Header(BlockId::Number(number));
+        match self.ask_header(call, 3).await? {
+            Answer { outcome: Ok(head), .. } => Ok(Some(head).filter(|head| head.number == number)),
+            Answer { outcome: Err(fault), .. } if fault.kind == FaultKind::Missing => Ok(None),
+            Answer { outcome: Err(fault), endpoint } => Err(self.call_error(call, endpoint, fault)),
+        }
+    }
+
+    async fn ask_header(&self, call: Call, retries: u32) -> Result<Answer<Head>, RpcError> {
+        let patience = Patience { outage: OUTAGE, retries };
+        let Answer { endpoint, outcome } = ask_one::<WireHead>(&self.dispatcher, call, &Route::ANY, patience).await?;
+        Ok(Answer { endpoint, outcome: outcome.map(|head| head.0) })
+    }
+
+    fn call_error(&self, call: Call, endpoint: EndpointId, fault: Fault) -> RpcError {
+        RpcError::Call { call: call.to_string(), endpoint: self.dispatcher.endpoints.name(endpoint).into(), fault }
+    }
+}
+
+async fn ask_one<T: DeserializeOwned + Send + 'static>(
+    dispatcher: &Dispatcher,
+    call: Call,
+    route: &Route,
+    patience: Patience,
+) -> Result<Answer<T>, RpcError> {
+    let allowance = Allowance { reservation: &Reservation::unbounded(0), split_above: usize::MAX };
+    Ok(dispatcher.ask(&[call], route, patience, &allowance).await?.remove(0))
+}
+
+async fn chain_id(dispatcher: &Dispatcher, id: EndpointId, patience: Patience) -> Result<u64, RpcError> {
+    match ask_one(dispatcher, Call::ChainId, &Route::Only(id), patience).await {
+        Ok(Answer { outcome: Ok(Quantity(chain)), .. }) => Ok(chain),
+        Ok(Answer { outcome: Err(fault), .. }) | Err(RpcError::Outage { fault, .. }) => {
+            Err(RpcError::Unusable { endpoint: dispatcher.endpoints.name(id).into(), fault })
+        }
+        Err(error) => Err(error),
+    }
+}
+
+async fn admit_when_up(dispatcher: Arc<Dispatcher>, id: EndpointId, expected: u64) {
+    let name = dispatcher.endpoints.name(id);
+    loop {
+        tokio::time::sleep(Duration::from_secs(2)).await;
+        match chain_id(&dispatcher, id, Patience { outage: Duration::ZERO, retries: 0 }).await {
+            Ok(found) if found == expected => {
+                dispatcher.endpoints.confirm_chain(id);
+                return tracing::info!("{name} is up, and takes its share");
+            }
+            Ok(found) => {
+                return tracing::error!("{name} is up, but stays unused: its chain id is {found}, not {expected}");
+            }
+            Err(RpcError::Shut { .. }) => return,
+            Err(_) => {}
+        }
+    }
+}

@@ -1,0 +1,70 @@
+//! The one row that says which chain a schema holds, and how far it has come.
+
+use tokio_postgres::Client;
+
+use super::{Result, SchemaName, Session, number_at, to_sql};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    /// Fast sync has begun and not ended.
+    Loading,
+    Indexing,
+    /// The parent tables have their indexes, keys and statistics.
+    Indexed,
+}
+
+impl Phase {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Loading => "loading",
+            Self::Indexing => "indexing",
+            Self::Indexed => "indexed",
+        }
+    }
+}
+
+/// The first block that the schema is meant to hold.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Start {
+    pub block: u64,
+    /// It was not chosen: the node had nothing older.
+    pub is_pruned: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct ChainState {
+    pub id: u64,
+    pub start: Start,
+    pub phase: Phase,
+}
+
+pub(super) async fn read(client: &Client, schema: &SchemaName) -> Result<Option<ChainState>> {
+    let table = schema.qualify("blockhaul_chain");
+    let query = format!("SELECT chain_id::text, start_block, start_is_pruned, phase FROM {table}");
+    Ok(client.query_opt(&query, &[]).await?.map(|row| ChainState {
+        id: row.get::<_, &str>(0).parse().unwrap_or(u64::MAX),
+        start: Start { block: number_at(&row, 1), is_pruned: row.get(2) },
+        phase: [Phase::Indexed, Phase::Indexing]
+            .into_iter()
+            .find(|phase| phase.name() == row.get::<_, &str>(3))
+            .unwrap_or(Phase::Loading),
+    }))
+}
+
+/// Returns the new epoch. Waits for the batches of an earlier writer, which hold the row.
+pub(super) async fn take_over(control: &Client, chain_id: u64, start: Start) -> Result<i64> {
+    // A transaction id never repeats, not even in a schema that was dropped and made again.
+    let upsert = "
+        INSERT INTO blockhaul_chain (chain_id, start_block, start_is_pruned, phase, epoch)
+        VALUES ($1::text::numeric, $2, $3, 'loading', txid_current())
+        ON CONFLICT (singleton) DO UPDATE SET start_block = $2, start_is_pruned = $3, epoch = excluded.epoch
+        RETURNING epoch";
+    Ok(control.query_one(upsert, &[&chain_id.to_string(), &to_sql(start.block), &start.is_pruned]).await?.get(0))
+}
+
+impl Session {
+    pub async fn set_phase(&self, phase: Phase) -> Result<()> {
+        self.control.lock().await.execute("UPDATE blockhaul_chain SET phase = $1", &[&phase.name()]).await?;
+        Ok(())
+    }
+}

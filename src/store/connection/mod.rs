@@ -1,0 +1,92 @@
+//! Reaching a server, the user's or the embedded one.
+
+mod tls;
+mod url;
+
+use std::{fmt, path::Path, sync::Arc};
+
+use tokio::task::JoinHandle;
+use tokio_postgres::{Client, Config, config};
+use tokio_postgres_rustls::MakeRustlsConnect;
+pub use url::DatabaseUrl;
+
+use super::{Result, StoreError, embedded::EmbeddedServer};
+use tls::SslMode;
+
+/// Cheap to clone. An embedded server stops when its last user, in any process, has gone.
+#[derive(Clone)]
+pub struct Database {
+    url: DatabaseUrl,
+    tls: MakeRustlsConnect,
+    embedded: Option<Arc<EmbeddedServer>>,
+}
+
+impl Database {
+    pub fn at(url: DatabaseUrl) -> Result<Self> {
+        let tls = tls::connector(&url).map_err(|reason| StoreError::Unsuitable(format!("DATABASE_URL: {reason}")))?;
+        Ok(Self { url, tls, embedded: None })
+    }
+
+    pub async fn embedded(data_dir: &Path) -> Result<Self> {
+        let server = EmbeddedServer::open(data_dir).await?;
+        let url = DatabaseUrl::parse(server.url()).map_err(StoreError::Unsuitable)?;
+        Ok(Self { embedded: Some(server), ..Self::at(url)? })
+    }
+
+    pub fn url(&self) -> &DatabaseUrl {
+        &self.url
+    }
+
+    pub fn embedded_server(&self) -> Option<&Arc<EmbeddedServer>> {
+        self.embedded.as_ref()
+    }
+
+    pub async fn connect(&self) -> Result<Client> {
+        Ok(self.connect_watched().await?.0)
+    }
+
+    /// The task ends when the connection does.
+    pub(super) async fn connect_watched(&self) -> Result<(Client, JoinHandle<()>)> {
+        self.try_connect().await.map_err(|error| StoreError::Connect { address: self.to_string(), error })
+    }
+
+    pub(super) async fn try_connect(&self) -> std::result::Result<(Client, JoinHandle<()>), tokio_postgres::Error> {
+        let mut config = self.config();
+        let mut connected = config.connect(self.tls.clone()).await;
+        if connected.as_ref().is_err_and(|error| error.code().is_none()) && self.url.ssl_mode == SslMode::Prefer {
+            // libpq too goes on unencrypted when the handshake fails, such as on a certificate too old for rustls.
+            if let Ok(plain) = config.ssl_mode(config::SslMode::Disable).connect(self.tls.clone()).await {
+                connected = Ok(plain);
+            }
+        }
+        let (client, connection) = connected?;
+        // A failure reaches the caller through the client.
+        Ok((client, tokio::spawn(async { connection.await.unwrap_or_default() })))
+    }
+
+    fn config(&self) -> Config {
+        let mut config = self.url.config.clone();
+        config.application_name(process_name()).ssl_mode(match self.url.ssl_mode {
+            _ if self.url.is_socket() => config::SslMode::Disable,
+            SslMode::Disable => config::SslMode::Disable,
+            SslMode::Prefer => config::SslMode::Prefer,
+            SslMode::Require | SslMode::VerifyCa | SslMode::VerifyFull => config::SslMode::Require,
+        });
+        config
+    }
+}
+
+impl fmt::Display for Database {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.embedded {
+            Some(server) => write!(f, "the embedded server in {}", server.data_dir().display()),
+            None => self.url.fmt(f),
+        }
+    }
+}
+
+/// What `pg_stat_activity` shows, and a refused second instance prints.
+fn process_name() -> String {
+    let host = nix::unistd::gethostname().unwrap_or_default();
+    format!("blockhaul pid {} on {}", std::process::id(), host.to_string_lossy())
+}

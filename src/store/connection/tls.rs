@@ -1,0 +1,138 @@
+//! libpq's `sslmode` on rustls. The driver itself only knows whether to encrypt, not what to check.
+
+use std::{path::Path, str::FromStr, sync::Arc};
+
+use rustls::{
+    ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme,
+    client::{
+        danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
+        verify_server_cert_signed_by_trust_anchor, verify_server_name,
+    },
+    crypto::{self, WebPkiSupportedAlgorithms},
+    pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime, pem::PemObject},
+    server::ParsedCertificate,
+};
+use tokio_postgres_rustls::MakeRustlsConnect;
+
+use super::DatabaseUrl;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum SslMode {
+    Disable,
+    Prefer,
+    Require,
+    VerifyCa,
+    VerifyFull,
+}
+
+impl FromStr for SslMode {
+    type Err = &'static str;
+
+    fn from_str(name: &str) -> Result<Self, Self::Err> {
+        Ok(match name {
+            "disable" => Self::Disable,
+            "allow" | "prefer" => Self::Prefer,
+            "require" => Self::Require,
+            "verify-ca" => Self::VerifyCa,
+            "verify-full" => Self::VerifyFull,
+            _ => return Err("sslmode is one of disable, allow, prefer, require, verify-ca and verify-full"),
+        })
+    }
+}
+
+pub(super) fn connector(url: &DatabaseUrl) -> Result<MakeRustlsConnect, String> {
+    let named = url.root_certificate.as_deref().filter(|path| *path != Path::new("system"));
+    let in_home = std::env::home_dir().map(|home| home.join(".postgresql/root.crt")).filter(|path| path.exists());
+    // As in libpq, naming a root certificate makes even `require` check against it.
+    let trusted = match named.or(in_home.as_deref().filter(|_| url.root_certificate.is_none())) {
+        _ if url.ssl_mode < SslMode::VerifyCa && named.is_none() => None,
+        Some(path) => Some(certificates("sslrootcert", path)?),
+        // Anyone can get a certificate from a public authority, so only the name would make it mean something.
+        None if url.ssl_mode == SslMode::VerifyCa => return Err("sslmode=verify-ca needs sslrootcert=FILE".into()),
+        None => Some(rustls_native_certs::load_native_certs().certs),
+    };
+
+    let builder = ClientConfig::builder_with_provider(Arc::new(crypto::aws_lc_rs::default_provider()));
+    let algorithms = builder.crypto_provider().signature_verification_algorithms;
+    let builder = builder.with_safe_default_protocol_versions().map_err(|error| error.to_string())?;
+    let verifier = Verifier {
+        trusted: trusted.map(|certificates| {
+            let mut roots = RootCertStore::empty();
+            roots.add_parsable_certificates(certificates.iter().cloned());
+            (roots, certificates)
+        }),
+        checks_name: url.ssl_mode == SslMode::VerifyFull,
+        algorithms,
+    };
+    let builder = builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier));
+    let config = match &url.client_identity {
+        None => builder.with_no_client_auth(),
+        Some((certificate, key)) => {
+            let unreadable = |error: &dyn std::error::Error| format!("cannot use sslkey {}: {error}", key.display());
+            let private = PrivateKeyDer::from_pem_file(key).map_err(|error| unreadable(&error))?;
+            builder.with_client_auth_cert(certificates("sslcert", certificate)?, private).map_err(|e| unreadable(&e))?
+        }
+    };
+    Ok(MakeRustlsConnect::new(config))
+}
+
+fn certificates(parameter: &str, path: &Path) -> Result<Vec<CertificateDer<'static>>, String> {
+    match CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<_>, _>>) {
+        Ok(certificates) if !certificates.is_empty() => Ok(certificates),
+        Ok(_) => Err(format!("{parameter} {} holds no PEM certificate", path.display())),
+        Err(error) => Err(format!("cannot read {parameter} {}: {error}", path.display())),
+    }
+}
+
+#[derive(Debug)]
+struct Verifier {
+    /// `None` encrypts without asking who the server is.
+    trusted: Option<(RootCertStore, Vec<CertificateDer<'static>>)>,
+    checks_name: bool,
+    algorithms: WebPkiSupportedAlgorithms,
+}
+
+impl ServerCertVerifier for Verifier {
+    fn verify_server_cert(
+        &self,
+        end_entity: &CertificateDer<'_>,
+        intermediates: &[CertificateDer<'_>],
+        name: &ServerName<'_>,
+        _ocsp: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, rustls::Error> {
+        if let Some((roots, certificates)) = &self.trusted {
+            let parsed = ParsedCertificate::try_from(end_entity)?;
+            // A self-signed server certificate may be its own root.
+            if !certificates.contains(end_entity) {
+                verify_server_cert_signed_by_trust_anchor(&parsed, roots, intermediates, now, self.algorithms.all)?;
+            }
+            if self.checks_name {
+                verify_server_name(&parsed, name)?;
+            }
+        }
+        Ok(ServerCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        crypto::verify_tls12_signature(message, certificate, signature, &self.algorithms)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        crypto::verify_tls13_signature(message, certificate, signature, &self.algorithms)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.algorithms.supported_schemes()
+    }
+}

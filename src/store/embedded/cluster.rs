@@ -1,0 +1,165 @@
+//! Creates, starts and stops the server's process. Everything here blocks.
+
+use std::{
+    fs::{self, File},
+    io,
+    os::unix::net::UnixStream,
+    path::{Path, PathBuf},
+    thread::{self, sleep},
+    time::{Duration, Instant},
+};
+
+use nix::{
+    sys::signal::{Signal, kill},
+    unistd::Pid,
+};
+
+use super::{EmbeddedError, account::Account, binaries};
+use crate::runtime::Throttled;
+
+const POLL: Duration = Duration::from_millis(5);
+/// The processes of a server that has just died hold on to its folder for a moment.
+const LINGERING: Duration = Duration::from_secs(30);
+
+pub(super) struct Cluster {
+    pub(super) home: PathBuf,
+    pub(super) socket_folder: PathBuf,
+}
+
+/// Held while the server is started or stopped.
+pub(super) struct Turn(File);
+
+impl Drop for Turn {
+    fn drop(&mut self) {
+        // Closing is not enough while a forked child shares the descriptor.
+        let _closing_unlocks_too = self.0.unlock();
+    }
+}
+
+impl Cluster {
+    pub(super) fn take_turn(&self) -> io::Result<Turn> {
+        let file = File::create(self.home.join("control.lock"))?;
+        file.lock()?;
+        Ok(Turn(file))
+    }
+
+    pub(super) fn unusable(&self, error: io::Error) -> EmbeddedError {
+        EmbeddedError::Folder { folder: self.home.clone(), error }
+    }
+
+    /// Returns once the server accepts connections.
+    pub(super) fn start(&self) -> Result<(), EmbeddedError> {
+        if self.is_ready() {
+            return Ok(());
+        }
+        let data = self.data();
+        let account = Account::for_cluster(&data);
+        let version = fs::read_to_string(data.join("PG_VERSION")).ok().and_then(|text| text.trim().parse().ok());
+        let programs = binaries::find_server(account, version)?;
+        if !data.exists() {
+            self.create(account, &programs)?;
+        }
+
+        let (began, notice) = (Instant::now(), Throttled::default());
+        let mut ours = None;
+        while !self.is_ready() {
+            if ours.as_ref().is_some_and(thread::JoinHandle::is_finished) {
+                let log = fs::read_to_string(self.log()).unwrap_or_default();
+                let is_lingering = log.contains("already exists") || log.contains("still in use");
+                if !is_lingering || began.elapsed() > LINGERING {
+                    return Err(EmbeddedError::Start(last_lines(&log)));
+                }
+                ours = None;
+                sleep(20 * POLL);
+            }
+            if ours.is_none() && !self.is_listening() {
+                ours = Some(self.spawn(account, &programs).map_err(|error| self.unusable(error))?);
+            }
+            if began.elapsed() > Duration::from_secs(3) && notice.is_due() {
+                tracing::info!("waiting for the embedded PostgreSQL server to recover; see {}", self.log().display());
+            }
+            sleep(POLL);
+        }
+        Ok(())
+    }
+
+    /// Asks for a fast shutdown, which ends every session and writes a checkpoint.
+    pub(super) fn stop(&self) {
+        // A process id alone could be a stranger's by now.
+        let Some(pid) = self.pid_file_line(0).and_then(|pid| pid.parse().ok()).filter(|_| self.is_listening()) else {
+            return;
+        };
+        let pid = Pid::from_raw(pid);
+        let mut signal = Some(Signal::SIGINT);
+        while kill(pid, signal.take()).is_ok() && self.pid_file_line(0).is_some() {
+            sleep(POLL);
+        }
+    }
+
+    /// Made under another name, so that an interruption leaves nothing that looks like a database.
+    fn create(&self, account: Account, programs: &Path) -> Result<(), EmbeddedError> {
+        tracing::info!("creating the embedded database in {}", self.home.display());
+        let draft = self.home.join(format!("draft-{}", std::process::id()));
+        let initdb = || {
+            for stale in self
+                .home
+                .read_dir()?
+                .flatten()
+                .filter(|entry| entry.file_name().to_string_lossy().starts_with("draft-"))
+            {
+                let _retried_next_time = fs::remove_dir_all(stale.path());
+            }
+            fs::create_dir(&draft)?;
+            let (path, _handle) = account.hand_over(&draft)?;
+            let options =
+                ["--username=blockhaul", "--auth-local=trust", "--auth-host=reject", "--encoding=UTF8", "--locale=C"];
+            account.command(&programs.join("initdb")).args(options).arg("-D").arg(path).output()
+        };
+        let output = initdb().map_err(|error| self.unusable(error))?;
+        if !output.status.success() {
+            return Err(EmbeddedError::Start(last_lines(&String::from_utf8_lossy(&output.stderr))));
+        }
+        fs::rename(draft, self.data()).map_err(|error| self.unusable(error))
+    }
+
+    /// The thread ends with the server, and reaps it: a zombie would look like a running server to the next one.
+    fn spawn(&self, account: Account, programs: &Path) -> io::Result<thread::JoinHandle<()>> {
+        let settings = self.data().join("postgresql.conf");
+        if fs::read_to_string(&settings).ok().as_deref() != Some(SETTINGS) {
+            fs::write(settings, SETTINGS)?;
+        }
+        let (path, _handle) = account.hand_over(&self.data())?;
+        let log = File::create(self.log())?;
+        let mut command = account.command(&programs.join("postgres"));
+        let mut server = command.arg("-D").arg(path).stdout(log.try_clone()?).stderr(log).spawn()?;
+        Ok(thread::spawn(move || drop(server.wait())))
+    }
+
+    fn is_ready(&self) -> bool {
+        const STATUS_LINE: usize = 7;
+        self.pid_file_line(STATUS_LINE).is_some_and(|status| status == "ready") && self.is_listening()
+    }
+
+    fn is_listening(&self) -> bool {
+        UnixStream::connect(self.socket_folder.join(".s.PGSQL.5432")).is_ok()
+    }
+
+    fn pid_file_line(&self, line: usize) -> Option<String> {
+        Some(fs::read_to_string(self.data().join("postmaster.pid")).ok()?.lines().nth(line)?.trim().to_owned())
+    }
+
+    fn data(&self) -> PathBuf {
+        self.home.join("data")
+    }
+
+    fn log(&self) -> PathBuf {
+        self.home.join("server.log")
+    }
+}
+
+const SETTINGS: &str = include_str!("postgresql.conf");
+
+fn last_lines(log: &str) -> String {
+    let lines: Vec<_> = log.lines().collect();
+    lines[lines.len().saturating_sub(8)..].join("\n")
+}

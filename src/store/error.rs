@@ -1,0 +1,106 @@
+use std::error::Error;
+
+use tokio_postgres::error::SqlState;
+
+use super::{FORMAT_VERSION, SchemaName, embedded::EmbeddedError};
+use crate::runtime::with_causes;
+
+#[derive(Debug, thiserror::Error)]
+pub enum StoreError {
+    #[error("cannot connect to PostgreSQL at {address}: {}. Check DATABASE_URL, and that the server is running.", describe(.error))]
+    Connect { address: String, error: tokio_postgres::Error },
+    #[error("PostgreSQL: {}{}", describe(.0), advice(.0))]
+    Postgres(#[from] tokio_postgres::Error),
+    #[error("the connection to PostgreSQL was lost")]
+    ConnectionLost,
+    #[error(transparent)]
+    Embedded(#[from] EmbeddedError),
+    #[error("schema {schema} is in use by {holder}. Stop that process, or choose another DATABASE_SCHEMA.")]
+    Locked { schema: SchemaName, holder: String },
+    /// The ledger or the epoch is not as this session left it.
+    #[error("the stored state changed under this session")]
+    Superseded,
+    #[error("{0}")]
+    Unsuitable(String),
+    #[error(
+        "schema {schema} holds tables that are not blockhaul's, such as {table:?}. \
+         Choose an empty or new schema with DATABASE_SCHEMA."
+    )]
+    ForeignTables { schema: SchemaName, table: String },
+    #[error(
+        "schema {schema} has format version {version}, and this blockhaul knows only up to {FORMAT_VERSION}. \
+         Nothing was changed; upgrade blockhaul."
+    )]
+    NewerFormat { schema: SchemaName, version: i32 },
+    #[error("INDEX_DDL_DIR: {0}")]
+    IndexDdl(String),
+}
+
+impl StoreError {
+    /// Whether a new session is likely to get further.
+    pub fn is_passing(&self) -> bool {
+        match self {
+            Self::ConnectionLost | Self::Superseded => true,
+            Self::Connect { error, .. } => error.code().is_none_or(is_passing_code),
+            Self::Postgres(error) => match error.code() {
+                Some(code) => is_passing_code(code) && !is_disk_full(error),
+                None => error.is_closed() || error.source().is_some_and(|cause| cause.is::<std::io::Error>()),
+            },
+            _ => false,
+        }
+    }
+
+    /// Whether the server may never have been there, or never have been fit for writing.
+    pub fn may_be_misconfiguration(&self) -> bool {
+        match self {
+            Self::Connect { error, .. } => error.code() != Some(&SqlState::CANNOT_CONNECT_NOW),
+            _ => self.has_code(&SqlState::READ_ONLY_SQL_TRANSACTION),
+        }
+    }
+
+    pub fn is_out_of_connections(&self) -> bool {
+        self.has_code(&SqlState::TOO_MANY_CONNECTIONS)
+    }
+
+    /// Whether the operator's settings are at fault.
+    pub fn is_usage(&self) -> bool {
+        matches!(self, Self::Unsuitable(_) | Self::ForeignTables { .. } | Self::IndexDdl(_))
+    }
+
+    pub(super) fn has_code(&self, code: &SqlState) -> bool {
+        matches!(self, Self::Postgres(error) if error.code() == Some(code))
+    }
+}
+
+fn is_passing_code(code: &SqlState) -> bool {
+    // Broken connections, deadlocks, and cancellations or shutdowns; then a full server and a failover under way.
+    ["08", "40", "57"].iter().any(|class| code.code().starts_with(class)) && *code != SqlState::DATABASE_DROPPED
+        || [SqlState::TOO_MANY_CONNECTIONS, SqlState::READ_ONLY_SQL_TRANSACTION].contains(code)
+}
+
+fn is_disk_full(error: &tokio_postgres::Error) -> bool {
+    error.code() == Some(&SqlState::DISK_FULL)
+}
+
+pub(super) fn describe(error: &tokio_postgres::Error) -> String {
+    match (error.as_db_error(), error.source()) {
+        (Some(error), _) => {
+            [Some(error.message()), error.detail()].into_iter().flatten().collect::<Vec<_>>().join(": ")
+        }
+        (None, Some(cause)) => with_causes(cause),
+        (None, None) => error.to_string(),
+    }
+}
+
+fn advice(error: &tokio_postgres::Error) -> &'static str {
+    match error.code() {
+        _ if is_disk_full(error) => {
+            ". The database's disk is full. Free some space and run the same command again: nothing stored is lost."
+        }
+        Some(&SqlState::INSUFFICIENT_PRIVILEGE) => {
+            ". The role needs TEMPORARY on the database, and either CREATE on it or to own the schema."
+        }
+        Some(&SqlState::OUT_OF_MEMORY) => ". If it ran out of shared memory, raise max_locks_per_transaction to 1024.",
+        _ => "",
+    }
+}

@@ -1,0 +1,80 @@
+//! The record of which blocks are stored. Remaining work is whatever it lacks.
+
+use alloy_primitives::B256;
+use tokio_postgres::Client;
+
+use super::{Result, SchemaName, Session, number_at, to_sql};
+use crate::chain::{Blocks, Head, Level, RangeSet};
+
+#[derive(Clone, Debug)]
+pub struct LedgerEntry {
+    pub blocks: Blocks,
+    pub parent_hash: B256,
+    pub last_hash: B256,
+    pub level: Level,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Ledger {
+    /// In order.
+    pub entries: Vec<LedgerEntry>,
+}
+
+impl Ledger {
+    pub fn stored(&self) -> RangeSet {
+        self.entries.iter().map(|entry| entry.blocks.clone()).collect()
+    }
+
+    /// The highest stored block's number and hash.
+    pub fn tip(&self) -> Option<(u64, B256)> {
+        self.entries.last().map(|entry| (entry.blocks.end - 1, entry.last_hash))
+    }
+
+    /// The stored runs, split where the level of verification changes.
+    pub fn levels(&self) -> Vec<(Blocks, Level)> {
+        let runs =
+            self.entries.chunk_by(|left, right| left.blocks.end == right.blocks.start && left.level == right.level);
+        runs.map(|run| (run[0].blocks.start..run[run.len() - 1].blocks.end, run[0].level)).collect()
+    }
+}
+
+pub(super) async fn read(client: &Client, schema: &SchemaName) -> Result<Ledger> {
+    let table = schema.qualify("blockhaul_ledger");
+    let query =
+        format!("SELECT lower(blocks), upper(blocks), parent_hash, last_hash, verified FROM {table} ORDER BY 1");
+    let entry = |row: &tokio_postgres::Row| LedgerEntry {
+        blocks: number_at(row, 0)..number_at(row, 1),
+        parent_hash: hash_at(row, 2),
+        last_hash: hash_at(row, 3),
+        level: row.get::<_, &str>(4).parse().unwrap_or(Level::Structure),
+    };
+    Ok(Ledger { entries: client.query(&query, &[]).await?.iter().map(entry).collect() })
+}
+
+pub(super) async fn stored_head(client: &Client, schema: &SchemaName, number: u64) -> Result<Option<Head>> {
+    let query = format!("SELECT hash, parent_hash FROM {} WHERE number = $1 LIMIT 1", schema.qualify("blocks"));
+    let row = client.query_opt(&query, &[&to_sql(number)]).await?;
+    Ok(row.map(|row| Head { number, hash: hash_at(&row, 0), parent_hash: hash_at(&row, 1) }))
+}
+
+/// A value mangled by hand reads as zeros, which match no block.
+fn hash_at(row: &tokio_postgres::Row, column: usize) -> B256 {
+    B256::try_from(row.get::<_, &[u8]>(column)).unwrap_or_default()
+}
+
+impl Session {
+    pub async fn ledger(&self) -> Result<Ledger> {
+        read(&*self.control.lock().await, &self.schema).await
+    }
+
+    /// Keeps the ledger small. `within` is one partition's range, since no entry may span two.
+    pub async fn compact_ledger(&self, within: &Blocks) -> Result<()> {
+        let compact = include_str!("sql/compact_ledger.sql");
+        self.control.lock().await.execute(compact, &[&to_sql(within.start), &to_sql(within.end)]).await?;
+        Ok(())
+    }
+
+    pub async fn stored_head(&self, number: u64) -> Result<Option<Head>> {
+        stored_head(&*self.control.lock().await, &self.schema, number).await
+    }
+}

@@ -1,0 +1,40 @@
+//! PostgreSQL: connections, the writer's session, and everything that is written through it.
+
+mod chain_state;
+pub mod connection;
+mod ddl;
+pub mod embedded;
+mod error;
+mod index_plan;
+mod ledger;
+mod lock;
+mod migrations;
+mod names;
+mod partitions;
+mod seal;
+mod session;
+mod unlogged;
+mod unwind;
+mod write;
+
+pub use chain_state::{ChainState, Phase, Start};
+pub use error::StoreError;
+pub use index_plan::{IndexDdl, IndexPlan};
+pub use ledger::{Ledger, LedgerEntry};
+pub use lock::WriterLock;
+pub use migrations::{FORMAT_VERSION, Inventory, blockhaul_schemas, inventory};
+pub use names::SchemaName;
+pub use partitions::{Hooks, Partition, PartitionState};
+pub use session::{Claim, Session};
+pub use write::{Batch, Commit, NOTIFY_CHANNEL, Replacement, Target};
+
+pub type Result<T> = std::result::Result<T, StoreError>;
+
+/// Block numbers are `bigint`s. Settings and encoders refuse larger ones, so only an open end is ever cut.
+fn to_sql(number: u64) -> i64 {
+    i64::try_from(number).unwrap_or(i64::MAX)
+}
+
+fn number_at(row: &tokio_postgres::Row, column: usize) -> u64 {
+    row.get::<_, i64>(column).unsigned_abs()
+}

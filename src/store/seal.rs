@@ -1,0 +1,173 @@
+//! Turns loaded partitions into finished ones, and the parents into indexed tables. Every step looks at the catalog
+//! first, so an interrupted one is simply run again.
+
+use alloy_primitives::{hex, keccak256};
+use futures::{StreamExt, TryStreamExt, future::try_join_all, stream};
+
+use super::{
+    IndexPlan, Partition, PartitionState, Phase, Result, Session,
+    index_plan::{self, Definition},
+    names::{self, LONGEST_IDENTIFIER, quote},
+};
+use crate::dataset::{TABLES, Table};
+
+impl Session {
+    /// Logs, freezes, indexes and attaches a partition that takes no more bulk writes. The last ones need no
+    /// statistics of their own, since [`Self::finish_tables`] is about to gather all.
+    pub async fn seal(&self, partition: &Partition, plan: &IndexPlan, analyze: bool) -> Result<()> {
+        // This also flushes the batches' commits, without which their rows could not be frozen.
+        self.compact_ledger(&partition.blocks).await?;
+        if partition.state == PartitionState::Unlogged {
+            self.set_logged(partition).await?;
+        }
+        let first_block = partition.blocks.start;
+        try_join_all(TABLES.iter().zip(&plan.0).map(|(table, wanted)| async move {
+            let leaf = self.leaf(table, first_block);
+            self.maintain(format!("VACUUM (FREEZE, TRUNCATE false) {leaf}")).await?;
+            self.index_leaf(table, first_block, wanted).await?;
+            if analyze {
+                self.maintain(format!("ANALYZE {leaf}")).await?;
+            }
+            Ok::<_, super::StoreError>(())
+        }))
+        .await?;
+        if !partition.is_attached {
+            self.build(self.attach_sql(&partition.blocks)).await?;
+        }
+        if analyze {
+            self.resume_autovacuum(first_block).await?;
+        }
+        self.set_state(partition, PartitionState::Sealed).await
+    }
+
+    /// Seals what is left, gives the parents what they lack of the plan, and gathers statistics.
+    pub async fn finish_tables(&self, plan: &IndexPlan, phase: Phase) -> Result<()> {
+        let partitions = self.partitions().await?;
+        let unsealed: Vec<_> =
+            partitions.iter().filter(|partition| partition.state != PartitionState::Sealed).collect();
+        let mut lacking = plan.clone();
+        for (table, wanted) in TABLES.iter().zip(&mut lacking.0) {
+            let existing = self.definitions(&self.schema.qualify(table.name)).await?;
+            wanted.retain(|definition| !definition.is_among(&existing));
+        }
+        if phase == Phase::Indexed && unsealed.is_empty() && lacking.0.iter().all(Vec::is_empty) {
+            return Ok(());
+        }
+        self.set_phase(Phase::Indexing).await?;
+
+        let lacking = &lacking;
+        let work = partitions.iter().map(|partition| async move {
+            if partition.state != PartitionState::Sealed {
+                return self.seal(partition, plan, false).await;
+            }
+            let tables = TABLES.iter().zip(&lacking.0);
+            try_join_all(tables.map(|(table, wanted)| self.index_leaf(table, partition.blocks.start, wanted)))
+                .await
+                .map(drop)
+        });
+        stream::iter(work.collect::<Vec<_>>()).buffer_unordered(self.connections).try_collect::<()>().await?;
+        self.drop_sentinels().await?;
+
+        // The parents adopt their partitions' indexes without a rebuild. Foreign keys need the blocks' key first.
+        let [blocks, referencing @ ..] = &lacking.0;
+        self.finish_parent(TABLES[0], blocks).await?;
+        try_join_all(TABLES[1..].iter().zip(referencing).map(|(table, lacking)| self.finish_parent(table, lacking)))
+            .await?;
+        for partition in &partitions {
+            self.resume_autovacuum(partition.blocks.start).await?;
+        }
+        self.set_phase(Phase::Indexed).await
+    }
+
+    async fn finish_parent(&self, table: &Table, lacking: &[Definition]) -> Result<()> {
+        let parent = self.schema.qualify(table.name);
+        let (indexes, constraints): (Vec<_>, Vec<_>) = lacking.iter().partition(|wanted| wanted.index.is_some());
+        for definition in indexes {
+            self.alter(&definition.creation_sql(&parent)).await?;
+        }
+        for definition in constraints {
+            // Foreign keys to one table exclude each other, so they take turns here rather than time out there.
+            let _turn = self.adding_constraint.lock().await;
+            self.build(definition.creation_sql(&parent)).await?;
+        }
+        // Autovacuum never analyses a partitioned table. This covers its partitions too.
+        self.maintain(format!("ANALYZE {parent}")).await
+    }
+
+    async fn index_leaf(&self, table: &Table, first_block: u64, wanted: &[Definition]) -> Result<()> {
+        if wanted.is_empty() {
+            return Ok(());
+        }
+        let leaf = self.leaf(table, first_block);
+        let existing = self.definitions(&leaf).await?;
+        let (mut builds, mut keys) = (Vec::new(), String::new());
+        for definition in wanted.iter().filter(|definition| !definition.is_among(&existing)) {
+            let Some(index) = &definition.index else { continue };
+            let unclaimed = existing.iter().find(|old| old.index == definition.index && old.constraint.is_none());
+            let name =
+                unclaimed.map_or_else(|| index_name(table, first_block, definition, &existing), |old| old.name.clone());
+            if unclaimed.is_none() {
+                builds.push(self.build(index.creation_sql(&name, &leaf)));
+            }
+            // Built as a plain index, since adding a key would block readers for the whole build.
+            if let Some(constraint) = &definition.constraint {
+                let kind = if constraint.starts_with("PRIMARY") { "PRIMARY KEY" } else { "UNIQUE" };
+                keys += &format!("ALTER TABLE {leaf} ADD {kind} USING INDEX {};", quote(&name));
+            }
+        }
+        try_join_all(builds).await?;
+        if keys.is_empty() { Ok(()) } else { self.alter(&keys).await }
+    }
+
+    async fn resume_autovacuum(&self, first_block: u64) -> Result<()> {
+        let reset = |table| format!("ALTER TABLE {} RESET (autovacuum_enabled);", self.leaf(table, first_block));
+        self.alter(&TABLES.map(reset).concat()).await
+    }
+
+    async fn definitions(&self, table: &str) -> Result<Vec<Definition>> {
+        let client = self.worker().await?;
+        index_plan::definitions::<tokio_postgres::Client>(&client, table).await
+    }
+
+    /// One statement per core does more than one statement with parallel workers.
+    pub(super) async fn build(&self, statements: String) -> Result<()> {
+        let _core = self.builds.acquire().await;
+        let started = std::time::Instant::now();
+        self.alter(&format!("{}; {statements}", self.build_settings_sql())).await?;
+        tracing::debug!("{statements} took {:.0?}", started.elapsed());
+        Ok(())
+    }
+
+    /// For statements that block no reader, and that cannot run in a transaction.
+    async fn maintain(&self, statement: String) -> Result<()> {
+        let _core = self.builds.acquire().await;
+        let started = std::time::Instant::now();
+        self.worker().await?.batch_execute(&statement).await?;
+        tracing::debug!("{statement} took {:.0?}", started.elapsed());
+        Ok(())
+    }
+
+    /// The server's memory is unknown, but `shared_buffers` is usually a quarter of it. The builds share as much again.
+    fn build_settings_sql(&self) -> String {
+        format!(
+            "SET LOCAL max_parallel_maintenance_workers = 0;
+             SET LOCAL synchronous_commit = off;
+             SELECT set_config('maintenance_work_mem', greatest(
+                 pg_size_bytes(current_setting('maintenance_work_mem')),
+                 least(pg_size_bytes(current_setting('shared_buffers')) / {}, pg_size_bytes('1GB'))
+             ) / 1024 || 'kB', true)",
+            self.connections
+        )
+    }
+}
+
+/// `logs_topic1` becomes `logs_0_topic1`. A name that is too long or taken ends in a hash instead.
+fn index_name(table: &Table, first_block: u64, definition: &Definition, existing: &[Definition]) -> String {
+    let label = definition.name.strip_prefix(&format!("{}_", table.name)).unwrap_or(&definition.name);
+    let name = format!("{}_{label}", names::leaf(table, first_block));
+    if name.len() <= LONGEST_IDENTIFIER && existing.iter().all(|other| other.name != name) {
+        return name;
+    }
+    let hash = hex::encode(&keccak256(definition.creation_sql(""))[..4]);
+    format!("{}_{hash}", &name[..name.floor_char_boundary(LONGEST_IDENTIFIER - 1 - hash.len())])
+}

@@ -1,0 +1,178 @@
+//! A writer's hold on one schema. It lasts as long as the connection that holds the lock; after any failure of the
+//! database a new session starts over from what is stored.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicI64, Ordering::Relaxed},
+};
+
+use deadpool_postgres::{Connect, Manager, ManagerConfig, Object, Pool, PoolError};
+use futures::future::BoxFuture;
+use tokio::{
+    sync::{Mutex, Semaphore, watch},
+    task::JoinHandle,
+};
+use tokio_postgres::{Client, Config};
+
+use super::{
+    Hooks, IndexDdl, IndexPlan, Inventory, Result, SchemaName, Start, StoreError, WriterLock, chain_state,
+    connection::Database, lock, migrations, partitions,
+};
+
+use crate::dataset::TABLES;
+
+const OLDEST_SERVER: i32 = 14_0000;
+
+/// The lock, with nothing written yet.
+pub struct Claim {
+    database: Database,
+    lock: Arc<WriterLock>,
+    control: Client,
+    closed: watch::Receiver<()>,
+}
+
+impl Claim {
+    pub async fn take(database: &Database, lock: &Arc<WriterLock>) -> Result<Self> {
+        if let Some(server) = database.embedded_server() {
+            server.ensure_running().await?;
+        }
+        let (control, connection) = database.connect_watched().await?;
+        let (open, closed) = watch::channel(());
+        tokio::spawn(async move {
+            let _ended = connection.await;
+            drop(open);
+        });
+        lock::refuse_transaction_pooler(database, &control).await?;
+        let server = control.query_one("SELECT current_setting('server_version_num')::int", &[]).await?;
+        if server.get::<_, i32>(0) < OLDEST_SERVER {
+            return Err(StoreError::Unsuitable("blockhaul needs PostgreSQL 14 or later".into()));
+        }
+        configure(&control, &lock.schema).await?;
+        lock.acquire(&control).await?;
+        lock.end_workers(&control).await?;
+        Ok(Self { database: database.clone(), lock: Arc::clone(lock), control, closed })
+    }
+
+    /// `None` for a schema that is empty or does not exist.
+    pub async fn inventory(&self) -> Result<Option<Inventory>> {
+        migrations::inventory(&self.control, &self.lock.schema).await
+    }
+
+    pub async fn hooks(&self) -> Result<Hooks> {
+        partitions::hooks(&self.control, &self.lock.schema).await
+    }
+
+    pub async fn index_plan(&mut self, ddl: &IndexDdl) -> Result<IndexPlan> {
+        IndexPlan::read(&mut self.control, &self.lock.schema, ddl).await
+    }
+
+    /// Creates or upgrades the schema, and returns the version it had.
+    pub async fn migrate(&mut self) -> Result<i32> {
+        migrations::migrate(&mut self.control, &self.lock.schema).await
+    }
+
+    /// Fails rather than take along anything of the operator's that depends on them.
+    pub async fn drop_tables(&self) -> Result<()> {
+        let own =
+            "SELECT string_agg(c.oid::regclass::text, ', ') FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+                   WHERE nspname = $1 AND relkind IN ('r', 'p') AND relname ~ $2";
+        let pattern = format!("^(({})(_[0-9]+)?|blockhaul_.*)$", TABLES.map(|table| table.name).join("|"));
+        let tables: String = self.control.query_one(own, &[&self.lock.schema.as_str(), &pattern]).await?.get(0);
+        Ok(self.control.batch_execute(&format!("DROP TABLE {tables}")).await?)
+    }
+
+    /// Records the chain, and shuts out whatever remains of an earlier writer. `connections` is how many statements
+    /// of each kind, COPY and index build, may run at once.
+    pub async fn into_session(mut self, chain_id: u64, start: Start, connections: usize) -> Result<Session> {
+        self.migrate().await?;
+        let epoch = chain_state::take_over(&self.control, chain_id, start).await?;
+        let connector = Worker { database: self.database, lock: Arc::clone(&self.lock) };
+        let manager = Manager::from_connect(Config::new(), connector, ManagerConfig::default());
+        let pool = Pool::builder(manager).max_size(2 * connections + 1).build().expect("no timeouts are set");
+        Ok(Session {
+            schema: self.lock.schema.clone(),
+            lock: self.lock,
+            control: Mutex::new(self.control),
+            closed: self.closed,
+            pool,
+            builds: Semaphore::new(connections),
+            adding_constraint: Mutex::new(()),
+            connections,
+            epoch: epoch.into(),
+        })
+    }
+}
+
+pub struct Session {
+    pub(super) schema: SchemaName,
+    lock: Arc<WriterLock>,
+    /// Holds the lock. Whatever declares work finished goes through it, since it cannot outlive a crash that lost some.
+    pub(super) control: Mutex<Client>,
+    closed: watch::Receiver<()>,
+    pool: Pool,
+    /// Limits the statements that each keep one of the server's cores busy.
+    pub(super) builds: Semaphore,
+    pub(super) adding_constraint: Mutex<()>,
+    pub(super) connections: usize,
+    epoch: AtomicI64,
+}
+
+impl Session {
+    pub fn schema(&self) -> &SchemaName {
+        &self.schema
+    }
+
+    pub fn writers(&self) -> usize {
+        self.connections
+    }
+
+    /// Resolves when the lock is gone, and with it the right to write.
+    pub async fn lost(&self) -> StoreError {
+        let _closed = self.closed.clone().changed().await;
+        StoreError::ConnectionLost
+    }
+
+    /// Ends the statements still running, which a closed socket alone would not.
+    pub async fn close(&self) {
+        self.pool.close();
+        let _already_gone = self.lock.end_workers(&*self.control.lock().await).await;
+    }
+
+    pub(super) async fn worker(&self) -> Result<Object> {
+        self.pool.get().await.map_err(|error| match error {
+            PoolError::Backend(error) => StoreError::Postgres(error),
+            _ => StoreError::ConnectionLost,
+        })
+    }
+
+    pub(super) fn epoch(&self) -> i64 {
+        self.epoch.load(Relaxed)
+    }
+
+    pub(super) fn set_epoch(&self, epoch: i64) {
+        self.epoch.store(epoch, Relaxed);
+    }
+}
+
+async fn configure(client: &Client, schema: &SchemaName) -> std::result::Result<(), tokio_postgres::Error> {
+    client.execute(include_str!("sql/session_settings.sql"), &[&schema.as_str()]).await.map(drop)
+}
+
+struct Worker {
+    database: Database,
+    lock: Arc<WriterLock>,
+}
+
+impl Connect for Worker {
+    fn connect(
+        &self,
+        _: &Config,
+    ) -> BoxFuture<'_, std::result::Result<(Client, JoinHandle<()>), tokio_postgres::Error>> {
+        Box::pin(async {
+            let (client, connection) = self.database.try_connect().await?;
+            let mark = self.lock.mark_as_worker();
+            tokio::try_join!(configure(&client, &self.lock.schema), client.batch_execute(&mark))?;
+            Ok((client, connection))
+        })
+    }
+}

@@ -1,0 +1,82 @@
+//! Takes blocks out again. Reorgs, rollbacks and broken parent links all come here.
+
+use deadpool_postgres::Transaction;
+
+use super::{Partition, PartitionState, Result, Session, StoreError, partitions::range_sql, to_sql};
+use crate::{chain::Blocks, dataset::TABLES};
+
+impl Session {
+    /// Deletes the rows and their ledger entries in one transaction.
+    pub async fn unwind(&self, blocks: &Blocks) -> Result<()> {
+        let partitions = self.partitions().await?;
+        let mut client = self.worker().await?;
+        let transaction = client.transaction().await?;
+        let epoch = self.delete_rows(&transaction, &partitions, blocks).await?;
+        self.notify(&transaction, "rollback", blocks).await?;
+        transaction.commit().await?;
+        self.set_epoch(epoch);
+        Ok(())
+    }
+
+    /// Removes `blocks`, which reach to the tip. Whole partitions are dropped rather than emptied, highest first and one
+    /// at a time, so that an interruption leaves a chain without holes.
+    pub async fn roll_back(&self, blocks: &Blocks) -> Result<()> {
+        self.forget_emptied_partitions().await?;
+        for partition in
+            self.partitions().await?.iter().rev().take_while(|partition| partition.blocks.start >= blocks.start)
+        {
+            self.alter(&self.removal_sql(partition)).await?;
+        }
+        self.unwind(blocks).await
+    }
+
+    /// Returns the new epoch, which holds once the transaction commits.
+    pub(super) async fn delete_rows(
+        &self,
+        transaction: &Transaction<'_>,
+        partitions: &[Partition],
+        blocks: &Blocks,
+    ) -> Result<i64> {
+        let advance = "UPDATE blockhaul_chain SET epoch = txid_current() WHERE epoch = $1 RETURNING epoch";
+        let epoch = transaction.query_opt(advance, &[&self.epoch()]).await?.ok_or(StoreError::Superseded)?.get(0);
+        for partition in partitions.iter().rev() {
+            let part = blocks.start.max(partition.blocks.start)..blocks.end.min(partition.blocks.end);
+            if !part.is_empty() {
+                transaction.batch_execute(&self.deletion_sql(partition, &part)).await?;
+            }
+        }
+        Ok(epoch)
+    }
+
+    fn deletion_sql(&self, partition: &Partition, blocks: &Blocks) -> String {
+        let (start, end, range) = (to_sql(blocks.start), to_sql(blocks.end), range_sql(blocks));
+        let headers = self.leaf(TABLES[0], partition.blocks.start);
+        // An entry that is cut through keeps its ends, with the hashes at the cuts.
+        let mut sql = format!(
+            "WITH cut AS (DELETE FROM blockhaul_ledger WHERE blocks && {range} RETURNING *)
+             INSERT INTO blockhaul_ledger (blocks, parent_hash, last_hash, verified)
+             SELECT int8range(lower(blocks), {start}), parent_hash,
+                    (SELECT hash FROM {headers} WHERE number = {start} - 1), verified
+             FROM cut WHERE lower(blocks) < {start}
+             UNION ALL
+             SELECT int8range({end}, upper(blocks)),
+                    (SELECT b.parent_hash FROM {headers} b WHERE number = {end}), last_hash, verified
+             FROM cut WHERE upper(blocks) > {end};"
+        );
+        for table in TABLES.iter().rev() {
+            let (leaf, column) = (self.leaf(table, partition.blocks.start), table.block_column);
+            let rows = format!("WHERE {column} >= {start} AND {column} < {end}");
+            sql += &if partition.state == PartitionState::Sealed {
+                format!("DELETE FROM {} {rows};", self.schema.qualify(table.name))
+            } else {
+                // A published table refuses DELETE without a key to name the rows by.
+                format!(
+                    "ALTER TABLE {leaf} REPLICA IDENTITY FULL;
+                     DELETE FROM {leaf} {rows};
+                     ALTER TABLE {leaf} REPLICA IDENTITY DEFAULT;"
+                )
+            };
+        }
+        sql
+    }
+}

@@ -1,0 +1,158 @@
+//! Binary COPY. A batch's rows and its ledger entry commit together or not at all.
+
+use alloy_primitives::B256;
+use bytes::Bytes;
+use deadpool_postgres::Transaction;
+use futures::SinkExt;
+use serde::Serialize;
+use tokio_postgres::error::SqlState;
+
+use super::{Partition, Result, Session, StoreError, names::quote, to_sql};
+use crate::{
+    chain::Blocks,
+    dataset::{Segment, TABLES, copy},
+};
+
+pub const NOTIFY_CHANNEL: &str = "blockhaul";
+
+#[derive(Clone, Copy, Debug)]
+pub enum Target {
+    /// The tables of the partition that starts at this block, attached or not.
+    Partition(u64),
+    /// The parents, so that their statement triggers fire.
+    Parents,
+}
+
+/// Consecutive segments within one partition; at least one.
+pub struct Batch {
+    pub segments: Vec<Segment>,
+    pub target: Target,
+}
+
+impl Batch {
+    pub fn blocks(&self) -> Blocks {
+        self.segments[0].blocks.start..self.last().blocks.end
+    }
+
+    fn last(&self) -> &Segment {
+        &self.segments[self.segments.len() - 1]
+    }
+}
+
+pub enum Commit<Turn> {
+    /// Does not wait for the disk: a crash loses rows and ledger entry alike.
+    Bulk,
+    /// Durable and announced, once `Turn` says that the blocks before are committed.
+    InOrder(Turn),
+}
+
+/// The new chain's blocks in place of orphaned ones.
+pub struct Replacement {
+    pub orphaned: Blocks,
+    pub old_hash: B256,
+    pub new_hash: B256,
+    pub batches: Vec<Batch>,
+}
+
+/// The payload on [`NOTIFY_CHANNEL`].
+#[derive(Serialize)]
+struct Notice<'a> {
+    event: &'a str,
+    schema: &'a str,
+    first: u64,
+    last: u64,
+}
+
+impl Session {
+    pub async fn write(&self, batch: &Batch, commit: Commit<impl Future<Output = bool>>) -> Result<()> {
+        let mut client = self.worker().await?;
+        let transaction = client.transaction().await?;
+        match commit {
+            Commit::Bulk => {
+                let relax = async { Ok(transaction.batch_execute("SET LOCAL synchronous_commit = off").await?) };
+                tokio::try_join!(relax, self.copy(&transaction, batch, self.epoch()))?;
+            }
+            Commit::InOrder(turn) => {
+                self.copy(&transaction, batch, self.epoch()).await?;
+                self.notify(&transaction, "blocks", &batch.blocks()).await?;
+                if !turn.await {
+                    return Err(StoreError::Superseded);
+                }
+            }
+        }
+        Ok(transaction.commit().await?)
+    }
+
+    /// One transaction, so readers see the old chain or the new one.
+    pub async fn replace(&self, partitions: &[Partition], replacement: &Replacement) -> Result<()> {
+        let Replacement { orphaned, old_hash, new_hash, batches } = replacement;
+        let mut client = self.worker().await?;
+        let transaction = client.transaction().await?;
+        let epoch = self.delete_rows(&transaction, partitions, orphaned).await?;
+        let record = "INSERT INTO blockhaul_reorgs (first_block, depth, old_hash, new_hash) VALUES ($1, $2, $3, $4)";
+        let (first, depth) = (to_sql(orphaned.start), to_sql(orphaned.end - orphaned.start));
+        transaction.execute(record, &[&first, &depth, &old_hash.as_slice(), &new_hash.as_slice()]).await?;
+        self.notify(&transaction, "reorg", orphaned).await?;
+        for batch in batches {
+            self.copy(&transaction, batch, epoch).await?;
+            self.notify(&transaction, "blocks", &batch.blocks()).await?;
+        }
+        transaction.commit().await?;
+        self.set_epoch(epoch);
+        Ok(())
+    }
+
+    pub(super) async fn notify(&self, transaction: &Transaction<'_>, event: &str, blocks: &Blocks) -> Result<()> {
+        let notice = Notice { event, schema: self.schema.as_str(), first: blocks.start, last: blocks.end - 1 };
+        let payload = serde_json::to_string(&notice).expect("a struct of text and numbers serialises");
+        let notify = transaction.prepare_cached("SELECT pg_notify($1, $2)").await?;
+        transaction.execute(&notify, &[&NOTIFY_CHANNEL, &payload]).await?;
+        Ok(())
+    }
+
+    async fn copy(&self, transaction: &Transaction<'_>, batch: &Batch, epoch: i64) -> Result<()> {
+        enter_in_ledger(transaction, batch, epoch).await?;
+        for (position, table) in TABLES.iter().enumerate() {
+            let pieces = || batch.segments.iter().map(|segment| &segment.rows[position]).filter(|rows| rows.count > 0);
+            if pieces().next().is_none() {
+                continue;
+            }
+            let target = match batch.target {
+                Target::Partition(first_block) => self.leaf(table, first_block),
+                Target::Parents => self.schema.qualify(table.name),
+            };
+            let columns = table.columns.iter().map(|column| quote(column.name)).collect::<Vec<_>>().join(", ");
+            let statement = transaction.prepare_cached(&format!("COPY {target} ({columns}) FROM STDIN BINARY")).await?;
+            let mut sink = std::pin::pin!(transaction.copy_in::<_, Bytes>(&statement).await?);
+            sink.feed(Bytes::from_static(copy::HEADER)).await?;
+            for rows in pieces() {
+                sink.feed(rows.bytes.clone()).await?;
+            }
+            sink.feed(Bytes::from_static(copy::TRAILER)).await?;
+            sink.finish().await?;
+        }
+        Ok(())
+    }
+}
+
+/// Holds the epoch until the commit, so no unwind or takeover can come between.
+async fn enter_in_ledger(transaction: &Transaction<'_>, batch: &Batch, epoch: i64) -> Result<()> {
+    let insert = "
+        INSERT INTO blockhaul_ledger (blocks, parent_hash, last_hash, verified)
+        SELECT int8range($1, $2), $3, $4, $5 FROM blockhaul_chain WHERE epoch = $6 FOR SHARE";
+    let insert = transaction.prepare_cached(insert).await?;
+    let Blocks { start, end } = batch.blocks();
+    let level = batch.segments.iter().map(|segment| segment.level).fold(batch.last().level, Ord::min);
+    let (parent_hash, last_hash) = (batch.segments[0].parent_hash.as_slice(), batch.last().last_hash.as_slice());
+    let entered = transaction
+        .execute(&insert, &[&to_sql(start), &to_sql(end), &parent_hash, &last_hash, &level.name(), &epoch])
+        .await;
+    let is_double = |error: &StoreError| {
+        error.has_code(&SqlState::EXCLUSION_VIOLATION) || error.has_code(&SqlState::UNIQUE_VIOLATION)
+    };
+    match entered.map_err(StoreError::from) {
+        Ok(1) => Ok(()),
+        Err(error) if !is_double(&error) => Err(error),
+        _ => Err(StoreError::Superseded),
+    }
+}

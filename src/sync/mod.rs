@@ -1,0 +1,41 @@
+//! Brings a schema to where its settings say it should be: fast sync, indexes, then maintenance mode.
+//!
+//! Recovery is the normal start. Whatever ends a session, the next one reads the ledger and does what is missing.
+
+mod error;
+mod fast;
+mod job;
+mod layout;
+mod maintenance;
+mod pipeline;
+mod queue;
+mod reorg;
+mod seams;
+mod supervisor;
+mod survey;
+
+use std::sync::Arc;
+
+pub use error::SyncError;
+pub use job::{FastSync, Job};
+pub use supervisor::{Outcome, Supervisor};
+
+use crate::{
+    observe::Progress,
+    source::rpc::RpcSource,
+    store::{Hooks, IndexPlan, Session},
+};
+
+type Result<T> = std::result::Result<T, SyncError>;
+
+/// What every step of one session works with.
+struct Context<'a> {
+    job: &'a Job,
+    source: &'a Arc<RpcSource>,
+    progress: &'a Progress,
+    session: &'a Arc<Session>,
+    indexes: Arc<IndexPlan>,
+    hooks: Hooks,
+    /// The first block that the schema should hold.
+    start: u64,
+}

@@ -1,0 +1,342 @@
+//! The one pipeline: fetch, verify and encode in parallel within the buffer's bound, then COPY in parallel.
+
+use std::{collections::BTreeMap, sync::Arc, time::Instant};
+
+use alloy_primitives::B256;
+use tokio::{
+    sync::oneshot,
+    task::{JoinError, JoinSet},
+};
+use tracing::Instrument;
+
+use super::{
+    Context, Result, SyncError, layout,
+    queue::{self, Fetched, WriteQueue},
+    seams::{Broken, Seams},
+};
+use crate::{
+    chain::{Blocks, RangeSet},
+    dataset::Segment,
+    observe::{Mode, Stage, Tally},
+    runtime::{Buffer, Reservation, cpu},
+    source::rpc::{RpcError, RpcSource},
+    store::{Batch, Commit, Partition, PartitionState, Target},
+};
+
+/// Of JSON. Small enough for every node's reply limit, and for the processor's cache.
+const BYTES_PER_FETCH: usize = 3 << 20;
+/// Until blocks have been seen, about mainnet's.
+pub(super) const ASSUMED_WEIGHT: usize = 1 << 20;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Policy {
+    /// Out of order, into new partitions without indexes that are sealed as they fill.
+    Bulk { state: PartitionState, attached: bool },
+    /// Committed in order, into indexed tables.
+    InOrder,
+}
+
+/// After an error its picture of the ledger may be wrong, so a new one is made.
+pub(super) struct Pipeline<'a> {
+    context: &'a Context<'a>,
+    policy: Policy,
+    buffer: Arc<Buffer>,
+    stored: RangeSet,
+    seams: Seams,
+    partitions: Vec<Partition>,
+    /// The bytes of JSON in a recent block.
+    weight: usize,
+    /// How many fetches may be under way. Grows for as long as the cores wait for the node.
+    lookahead: usize,
+}
+
+/// One call of [`Pipeline::load`].
+#[derive(Default)]
+struct Run {
+    wanted: Blocks,
+    /// The end of each range still to fetch, by its start.
+    unfetched: BTreeMap<u64, u64>,
+    /// Stored, or given to a writer.
+    claimed: RangeSet,
+    queue: WriteQueue,
+    fetches: JoinSet<(Blocks, Result<Fetched>)>,
+    writes: JoinSet<Result<(Blocks, Tally)>>,
+    seals: JoinSet<Result<()>>,
+    /// Signals that the newest in-order batch has committed.
+    last_commit: Option<oneshot::Receiver<()>>,
+}
+
+impl<'a> Pipeline<'a> {
+    pub(super) async fn new(context: &'a Context<'a>, policy: Policy, weight: usize) -> Result<Self> {
+        let ledger = context.session.ledger().await?;
+        let mut seams = Seams::default();
+        for entry in &ledger.entries {
+            seams
+                .join(&entry.blocks, entry.parent_hash, entry.last_hash)
+                .map_err(|seam| broken(context.source, seam))?;
+        }
+        Ok(Self {
+            context,
+            policy,
+            buffer: Buffer::new(context.job.buffer_bytes),
+            stored: ledger.stored(),
+            seams,
+            partitions: context.session.partitions().await?,
+            weight,
+            lookahead: 8 + 2 * cpu::cores(),
+        })
+    }
+
+    pub(super) fn stored(&self) -> &RangeSet {
+        &self.stored
+    }
+
+    pub(super) fn weight(&self) -> usize {
+        self.weight
+    }
+
+    pub(super) fn partitions(&self) -> &[Partition] {
+        &self.partitions
+    }
+
+    pub(super) fn tip_hash(&self) -> Option<B256> {
+        self.seams.hash_of(self.stored.last()?)
+    }
+
+    /// Holds a range's last block to a second answer, as its successor would.
+    pub(super) fn expect_hash(&mut self, block: u64, hash: B256) -> Result<()> {
+        self.seams.claim(block + 1, hash).map_err(|seam| broken(self.context.source, seam))
+    }
+
+    /// Stores what is missing of `wanted`, counting it under `mode`.
+    pub(super) async fn load(&mut self, wanted: Blocks, mode: Mode) -> Result<()> {
+        let missing = self.stored.missing(&wanted);
+        let count = |blocks: &Blocks| blocks.end.saturating_sub(blocks.start);
+        self.context.progress.aim(count(&wanted), missing.iter().map(count).sum(), self.stored.last());
+        if missing.is_empty() {
+            return Ok(());
+        }
+        self.context.progress.enter(Stage::Loading(mode));
+        let unfetched = missing.into_iter().map(|gap| (gap.start, gap.end)).collect();
+        let mut run = Run { wanted, unfetched, claimed: self.stored.clone(), ..Run::default() };
+
+        let mut outcome = self.drive(&mut run, mode).await;
+        // Writers are seen to their end, so that the ledger is settled, and so that the error that explains the
+        // others, such as a full disk, is the one reported.
+        run.fetches.abort_all();
+        while let Some(written) = run.writes.join_next().await {
+            match joined(written) {
+                Ok((blocks, tally)) => self.context.progress.stored(mode, &tally, blocks.end - 1),
+                Err(error) if outcome.as_ref().is_err_and(SyncError::is_passing) => outcome = Err(error),
+                Err(_) => {}
+            }
+        }
+        outcome?;
+        if !run.seals.is_empty() {
+            self.context.progress.enter(Stage::Indexing);
+        }
+        while let Some(sealed) = run.seals.join_next().await {
+            joined(sealed)?;
+        }
+        Ok(())
+    }
+
+    async fn drive(&mut self, run: &mut Run, mode: Mode) -> Result<()> {
+        self.start_seals(run);
+        loop {
+            self.start_fetches(run).await?;
+            self.start_writes(run);
+            if run.fetches.is_empty() && run.writes.is_empty() {
+                assert!(
+                    run.unfetched.is_empty() && run.queue.is_empty(),
+                    "the lowest missing block can always proceed"
+                );
+                return Ok(());
+            }
+            tokio::select! {
+                Some(written) = run.writes.join_next() => {
+                    let (blocks, tally) = joined(written)?;
+                    self.context.progress.stored(mode, &tally, blocks.end - 1);
+                    self.stored.insert(blocks);
+                    self.start_seals(run);
+                }
+                Some(fetched) = run.fetches.join_next() => {
+                    let (blocks, fetched) = joined(fetched);
+                    self.accept(run, &blocks, fetched)?;
+                }
+                Some(sealed) = run.seals.join_next() => joined(sealed)?,
+                () = tokio::time::sleep(queue::LONGEST_WAIT / 10), if !run.queue.is_empty() => {}
+            }
+        }
+    }
+
+    async fn start_fetches(&mut self, run: &mut Run) -> Result<()> {
+        let source = self.context.source;
+        while run.fetches.len() < self.lookahead
+            && let Some((&start, &gap_end)) = run.unfetched.first_key_value()
+        {
+            let partition = self.partition_of(start).await?;
+            let most = (self.bytes_per_fetch() / self.weight.max(1)) as u64;
+            let blocks = start..gap_end.min(partition.end).min(start + most.clamp(1, source.blocks_per_request()));
+            let Some(reservation) = self.buffer.try_reserve(start, self.weight * blocks.clone().count()) else { break };
+            run.unfetched.remove(&start);
+            if blocks.end < gap_end {
+                run.unfetched.insert(blocks.end, gap_end);
+            }
+            let fetching = fetch(Arc::clone(source), blocks.clone(), partition.start, reservation);
+            run.fetches.spawn(async { (blocks, fetching.await) }.in_current_span());
+        }
+        Ok(())
+    }
+
+    fn bytes_per_fetch(&self) -> usize {
+        BYTES_PER_FETCH.min(self.buffer.capacity() / 16)
+    }
+
+    fn accept(&mut self, run: &mut Run, blocks: &Blocks, fetched: Result<Fetched>) -> Result<()> {
+        let count = blocks.clone().count();
+        if let Err(SyncError::Rpc(RpcError::Heavy)) = fetched {
+            self.weight = self.weight.max(self.bytes_per_fetch());
+            run.unfetched.insert(blocks.start, blocks.end);
+            return Ok(());
+        }
+        let fetched = fetched?;
+        let Segment { parent_hash, last_hash, .. } = fetched.segment;
+        self.seams.join(blocks, parent_hash, last_hash).map_err(|seam| broken(self.context.source, seam))?;
+        self.weight = (3 * self.weight + fetched.json_bytes / count) / 4;
+        if !cpu::is_saturated() && self.lookahead < self.context.source.most_fetches() + cpu::cores() {
+            self.lookahead += 1;
+        }
+        run.queue.push(fetched);
+        Ok(())
+    }
+
+    fn start_writes(&mut self, run: &mut Run) {
+        let Context { session, hooks, .. } = self.context;
+        // Triggers in parallel transactions would miss each other's rows, and could deadlock on the commit order.
+        let writers = if hooks.has_triggers { 1 } else { session.writers() };
+        let is_urgent = run.fetches.is_empty() || self.buffer.used() > self.buffer.capacity() / 4 * 3;
+        while run.writes.len() < writers {
+            let next_in_order = || run.claimed.missing(&run.wanted).first().map(|gap| gap.start);
+            let from = (self.policy == Policy::InOrder).then(next_in_order).flatten();
+            let Some(fetched) = run.queue.take_run(from, is_urgent) else { return };
+
+            let tally = tally(&fetched);
+            let is_direct = self.policy != Policy::InOrder && !hooks.has_triggers;
+            let is_detached =
+                |partition: &Partition| partition.blocks.start == fetched[0].partition && !partition.is_attached;
+            let is_direct = is_direct || self.partitions.iter().any(is_detached);
+            let target = if is_direct { Target::Partition(fetched[0].partition) } else { Target::Parents };
+            let (segments, reservations): (_, Vec<_>) = fetched.into_iter().map(|f| (f.segment, f.reservation)).unzip();
+            let batch = Batch { segments, target };
+            run.claimed.insert(batch.blocks());
+
+            let (committed, next_turn) = oneshot::channel();
+            let previous = run.last_commit.replace(next_turn);
+            let turn = async {
+                match previous {
+                    Some(previous) => previous.await.is_ok(),
+                    None => true,
+                }
+            };
+            let commit = if self.policy == Policy::InOrder { Commit::InOrder(turn) } else { Commit::Bulk };
+            let session = Arc::clone(session);
+            run.writes.spawn(async move {
+                session.write(&batch, commit).await?;
+                drop((committed.send(()), reservations));
+                Ok((batch.blocks(), tally))
+            });
+        }
+    }
+
+    /// Seals each partition as soon as it is full, while its pages are still in memory.
+    fn start_seals(&mut self, run: &mut Run) {
+        if self.policy == Policy::InOrder {
+            return;
+        }
+        let is_last = self.stored.missing(&run.wanted).is_empty();
+        for partition in self.partitions.iter_mut().filter(|partition| partition.state != PartitionState::Sealed) {
+            let share = partition.blocks.start.max(run.wanted.start)..partition.blocks.end.min(run.wanted.end);
+            if self.stored.missing(&share).is_empty() {
+                let (session, indexes) = (Arc::clone(self.context.session), Arc::clone(&self.context.indexes));
+                let full = partition.clone();
+                run.seals.spawn(async move { Ok(session.seal(&full, &indexes, !is_last).await?) }.in_current_span());
+                partition.state = PartitionState::Sealed;
+            }
+        }
+    }
+
+    /// The range of the partition that holds `block`, which is created if there is none.
+    pub(super) async fn partition_of(&mut self, block: u64) -> Result<Blocks> {
+        if let Some(partition) = self.partitions.iter().rev().find(|partition| partition.blocks.contains(&block)) {
+            return Ok(partition.blocks.clone());
+        }
+        let partition = self.new_partition(block);
+        self.context.session.create_partition(&partition).await?;
+        self.partitions.push(partition.clone());
+        Ok(partition.blocks)
+    }
+
+    /// Creates the next partition once the tip nears the end of its own, unless that would mean waiting for a lock.
+    pub(super) async fn create_ahead(&mut self) -> Result<()> {
+        let Some(tip) = self.stored.last() else { return Ok(()) };
+        let Some(Blocks { start, end }) =
+            self.partitions.iter().map(|p| p.blocks.clone()).max_by_key(|blocks| blocks.end)
+        else {
+            return Ok(());
+        };
+        if tip >= start && end - tip <= (end - start).div_ceil(10) + 1 {
+            let partition = self.new_partition(end);
+            if self.context.session.try_create_partition(&partition).await? {
+                self.partitions.push(partition);
+            }
+        }
+        Ok(())
+    }
+
+    fn new_partition(&self, start: u64) -> Partition {
+        let blocks = layout::next_range(start, self.context.job.partition_blocks, self.weight, &self.partitions);
+        match self.policy {
+            Policy::Bulk { state, attached } => Partition { blocks, state, is_attached: attached },
+            Policy::InOrder => Partition { blocks, state: PartitionState::Sealed, is_attached: true },
+        }
+    }
+}
+
+pub(super) async fn fetch(
+    source: Arc<RpcSource>,
+    blocks: Blocks,
+    partition: u64,
+    reservation: Reservation,
+) -> Result<Fetched> {
+    let verified = source.fetch(blocks, &reservation).await?;
+    if let Some([_, child]) =
+        verified.array_windows().find(|[parent, child]| child.block().header.parent_hash != parent.block().hash)
+    {
+        return Err(broken(&source, Broken(child.block().header.number)));
+    }
+    let segment = cpu::run(move || Segment::encode(&verified)).await?;
+    let json_bytes = reservation.filled();
+    reservation.settle(segment.size());
+    Ok(Fetched { segment, json_bytes, partition, reservation, ready_at: Instant::now() })
+}
+
+fn tally(fetched: &[Fetched]) -> Tally {
+    let mut tally = Tally::default();
+    for Fetched { segment, json_bytes, .. } in fetched {
+        let [blocks, transactions, logs, _] = &segment.rows;
+        tally.blocks += blocks.count;
+        tally.transactions += transactions.count;
+        tally.logs += logs.count;
+        tally.json_bytes += *json_bytes as u64;
+    }
+    tally
+}
+
+fn broken(source: &RpcSource, Broken(block): Broken) -> SyncError {
+    SyncError::BrokenLink { block, endpoint: source.name() }
+}
+
+fn joined<T>(task: std::result::Result<T, JoinError>) -> T {
+    task.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
+}

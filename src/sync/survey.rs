@@ -1,0 +1,134 @@
+//! Decides which blocks are wanted, and refuses what does not fit, before anything is written.
+
+use super::{Job, Result, SyncError};
+use crate::{
+    chain::{Blocks, Span},
+    source::rpc::RpcSource,
+    store::{Inventory, Start},
+};
+
+/// The node's heights when the process began.
+#[derive(Clone, Copy)]
+pub(super) struct Heights {
+    tip: u64,
+    /// Blocks below this will not be reorganised.
+    final_end: u64,
+    /// Fast sync loads the blocks below this.
+    pub(super) fast_end: u64,
+}
+
+pub(super) async fn heights(job: &Job, source: &RpcSource) -> Result<Heights> {
+    let (latest, finalized) = tokio::try_join!(source.latest(), source.finalized())?;
+    let tip = latest.number;
+    let final_end = match finalized {
+        Some(finalized) => finalized.number.min(tip).saturating_add(1),
+        None => tip.saturating_add(1).saturating_sub(source.profile().reorg_depth),
+    };
+    let end_height = job.fast_sync.and_then(|fast| fast.end_height).map(|height| ("FAST_SYNC_END_HEIGHT", height));
+    let chosen_end = end_height.or(job.end_block.filter(|_| job.is_fast_sync_only()).map(|end| ("END_BLOCK", end)));
+    for (setting, height) in job.start_block.map(|start| ("START_BLOCK", start)).into_iter().chain(chosen_end) {
+        if height > tip {
+            return Err(SyncError::Unfit(format!(
+                "{setting} is {height}, but the tip of {} is block {tip}. Lower it, or wait for the node to catch up.",
+                source.name()
+            )));
+        }
+    }
+    let fast_end = chosen_end.map_or(final_end, |(_, height)| height + 1);
+    Ok(Heights { tip, final_end, fast_end: job.end_block.map_or(fast_end, |end| fast_end.min(end + 1)) })
+}
+
+pub(super) async fn check_same_chain(job: &Job, source: &RpcSource, heights: Heights, held: &Inventory) -> Result<()> {
+    let refuse = |difference: String| {
+        let advice = "Choose another DATABASE_SCHEMA, or drop this schema to start over.";
+        Err(SyncError::Unfit(format!("schema {} holds another chain: {difference}. {advice}", job.schema)))
+    };
+    if held.chain.id != source.profile().id {
+        return refuse(format!("its chain id is {}, and the node's is {}", held.chain.id, source.profile().id));
+    }
+    // Development chains share ids, so the oldest block decides. One that may still be reorganised cannot.
+    let Some(oldest) = held.ledger.entries.first().filter(|oldest| oldest.blocks.start <= heights.final_end) else {
+        return Ok(());
+    };
+    let Some(theirs) = source.header(oldest.blocks.start).await? else { return Ok(()) };
+    if theirs.parent_hash != oldest.parent_hash || held.genesis_hash.is_some_and(|genesis| genesis != theirs.hash) {
+        return refuse(format!("it has the node's chain id, but not the node's block {}", theirs.number));
+    }
+    Ok(())
+}
+
+pub(super) async fn start(job: &Job, source: &RpcSource, heights: Heights, held: Option<&Inventory>) -> Result<Start> {
+    let stored = held.map(|held| held.ledger.stored()).unwrap_or_default();
+    let recorded = held.map(|held| held.chain.start).filter(|_| stored.first().is_some());
+    let start = match (job.start_block, recorded) {
+        (None, None) => return oldest_start(job, source, heights).await,
+        (None, Some(recorded)) => recorded,
+        (Some(block), _) => {
+            if let Some(last) = stored.last().filter(|last| block > last + 1) {
+                return Err(SyncError::Unfit(format!(
+                    "START_BLOCK is {block}, but schema {} ends at block {last}, so that would leave a hole. \
+                     Unset it to go on from there, or choose another DATABASE_SCHEMA.",
+                    job.schema
+                )));
+            }
+            let block = stored.first().map_or(block, |first| first.min(block));
+            recorded.filter(|recorded| recorded.block == block).unwrap_or(Start { block, is_pruned: false })
+        }
+    };
+
+    let wanted = start.block..if job.is_bounded() { wanted_end(job, heights) } else { heights.tip + 1 };
+    check_not_empty(job, heights, &wanted, stored.first().is_some())?;
+    // Just below the tip, a missing block means a lagging backend rather than pruning.
+    let Some(gap) = stored.missing(&wanted).into_iter().next().filter(|gap| gap.start < heights.tip) else {
+        return Ok(start);
+    };
+    let oldest = source.oldest_available(gap.start, heights.tip).await?;
+    if oldest <= gap.start || oldest > heights.tip {
+        return Ok(start);
+    }
+    let horizon =
+        format!("{} has pruned its history: the oldest block it has with receipts is {oldest}", source.name());
+    Err(if stored.first().is_none_or(|first| gap.start < first) && job.start_block.is_some() {
+        let fix = "Raise or unset it, or use an archive node.";
+        SyncError::Unfit(format!("START_BLOCK is {}, but {horizon}. {fix}", start.block))
+    } else {
+        SyncError::Pruned(format!(
+            "schema {} lacks {}, and {horizon}. Going on would leave a hole; add a node that has those blocks to RPC_URL.",
+            job.schema,
+            Span(&(gap.start..gap.end.min(oldest)))
+        ))
+    })
+}
+
+async fn oldest_start(job: &Job, source: &RpcSource, heights: Heights) -> Result<Start> {
+    let block = source.oldest_available(0, heights.tip).await?;
+    if block > heights.tip {
+        let message =
+            format!("{} has no block with its receipts, not even its latest; use another node.", source.name());
+        return Err(SyncError::Pruned(message));
+    }
+    if job.is_bounded() {
+        check_not_empty(job, heights, &(block..wanted_end(job, heights)), false)?;
+    }
+    Ok(Start { block, is_pruned: block > 0 })
+}
+
+fn wanted_end(job: &Job, heights: Heights) -> u64 {
+    job.end_block.filter(|_| !job.is_fast_sync_only()).map_or(heights.fast_end, |end| end + 1)
+}
+
+/// Exiting 0 with an empty schema would look like success.
+fn check_not_empty(job: &Job, heights: Heights, wanted: &Blocks, has_blocks: bool) -> Result<()> {
+    if !wanted.is_empty() || has_blocks {
+        return Ok(());
+    }
+    let first = format!("the first block to be had or wanted is {}", wanted.start);
+    Err(SyncError::Unfit(if job.end_block.is_none() && job.fast_sync.is_some_and(|fast| fast.end_height.is_none()) {
+        format!(
+            "{first}, which is not final yet. Set FAST_SYNC_END_HEIGHT (the tip is {}), or unset FAST_SYNC_ONLY.",
+            heights.tip
+        )
+    } else {
+        format!("{first}, which is past the end, {}. Raise the end, or use an archive node.", wanted.end - 1)
+    }))
+}

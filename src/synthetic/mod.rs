@@ -1,0 +1,13 @@
+//! A made-up chain shaped like mainnet, and a node that serves it over HTTP. Behind `demo`, the tests and the benches.
+
+mod blocks;
+pub mod json;
+mod node;
+mod transactions;
+
+pub use blocks::SyntheticChain;
+pub use node::{Node, serve};
+
+pub const CHAIN_ID: u64 = 7_357_001;
+/// About as many as mainnet's blocks have.
+pub const MAINNET_TRANSACTIONS: usize = 150;
