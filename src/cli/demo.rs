@@ -2,7 +2,7 @@ use std::{process::ExitCode, sync::Arc};
 
 use clap::ArgMatches;
 
-use super::{Failure, Result, arguments, load_settings, say, signals::Stop, sync, target};
+use super::{Failure, Result, say, signals::Stop, sync, target};
 use crate::{
     config::{Origin, Settings, catalog},
     observe::{Console, units},
@@ -34,16 +34,13 @@ pub(super) async fn run(arguments: &ArgMatches, settings: &Settings, console: &C
     let (database, chain) = stop.unless_requested(prepare).await.ok_or_else(|| Failure::new("interrupted"))??;
     let (url, _node) = synthetic::serve(Arc::new(Node::new(chain)).router()).await?;
 
-    let defaults = catalog::PER_CHAIN.iter().map(|setting| (*setting, String::new()));
     let chosen = [
         (catalog::RPC_URL, url),
         (catalog::DATABASE_SCHEMA, schema.as_str().into()),
         (catalog::FAST_SYNC_ONLY, "true".into()),
         (catalog::FAST_SYNC_END_HEIGHT, (blocks - 1).to_string()),
     ];
-    let overrides = defaults.chain(chosen).map(|(setting, value)| (setting.name.to_owned(), value));
-    let settings = load_settings(arguments::flags(arguments).into_iter().chain(overrides).collect())?.without_chains();
-    sync::run(&settings, console, &stop).await?;
+    sync::run(&settings.for_other_chain("demo", &chosen), console, &stop).await?;
 
     say(format_args!("\n{SAMPLE_QUERY}\n"));
     let query = SAMPLE_QUERY.replace("FROM logs", &format!("FROM {}.logs", schema.quoted()));

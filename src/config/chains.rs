@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{
-    ConfigError, Result, Settings,
+    ConfigError, Layer, Origin, Result, Settings,
     catalog::{self, Setting},
     values::{self, Heights},
 };
@@ -69,13 +69,20 @@ impl Settings {
         self.find(&[catalog::RPC_URL.name]).is_none() && self.chains_with_endpoints().len() > 1
     }
 
-    /// Without what is said about particular chains.
-    pub fn without_chains(mut self) -> Self {
-        for layer in &mut self.layers {
-            layer.sections.clear();
-            layer.values.retain(|variable, _| !variable.ends_with("_RPC_URL"));
-        }
-        self
+    /// The same database and resources, for one chain of which only `settings` are said.
+    pub fn for_other_chain(&self, name: &str, settings: &[(&Setting, String)]) -> Self {
+        let is_shared = |variable: &String| {
+            let is_per_chain = catalog::PER_CHAIN.iter().any(|setting| variable.ends_with(setting.name));
+            !is_per_chain && variable != catalog::DATABASE_SCHEMA.name
+        };
+        let shared = |layer: &Layer| {
+            Layer::new(layer.origin, layer.values.clone().into_iter().filter(|(variable, _)| is_shared(variable)))
+        };
+        let own = settings.iter().map(|(setting, text)| match catalog::PER_CHAIN.contains(setting) {
+            true => (format!("{}_{}", name.to_uppercase(), setting.name), text.clone()),
+            false => (setting.name.into(), text.clone()),
+        });
+        Self { layers: [Layer::new(Origin::Flag, own)].into_iter().chain(self.layers.iter().map(shared)).collect() }
     }
 
     fn chains_with_endpoints(&self) -> Vec<String> {

@@ -155,6 +155,8 @@ impl Session {
 }
 
 async fn configure(client: &Client, schema: &SchemaName) -> std::result::Result<(), tokio_postgres::Error> {
+    // Ahead of the rest, which a very short timeout could cut off.
+    client.batch_execute("SET statement_timeout = 0").await?;
     client.execute(include_str!("sql/session_settings.sql"), &[&schema.as_str()]).await.map(drop)
 }
 

@@ -100,6 +100,8 @@ pub fn block(block: &Block, is_full: bool, out: &mut String) {
             .maybe("excessBlobGas", header.excess_blob_gas)
             .maybe("parentBeaconBlockRoot", header.parent_beacon_block_root)
             .maybe("requestsHash", header.requests_hash)
+            .maybe("blockAccessListHash", header.block_access_list_hash)
+            .maybe("slotNumber", header.slot_number)
             .maybe("size", block.size);
         array(object.key("uncles"), &block.uncles, quoted);
         array(object.key("transactions"), block.transactions.iter().enumerate(), |out, (index, tx)| {

@@ -29,7 +29,7 @@ impl Database {
 
     pub async fn embedded(data_dir: &Path) -> Result<Self> {
         let server = EmbeddedServer::open(data_dir).await?;
-        let url = DatabaseUrl::parse(server.url()).map_err(StoreError::Unsuitable)?;
+        let url = DatabaseUrl::parse(&server.url()).map_err(StoreError::Unsuitable)?;
         Ok(Self { embedded: Some(server), ..Self::at(url)? })
     }
 

@@ -17,6 +17,10 @@ use nix::{
 use super::{EmbeddedError, account::Account, binaries};
 use crate::runtime::Throttled;
 
+const SETTINGS: &str = include_str!("postgresql.conf");
+const PID_LINE: usize = 0;
+const PORT_LINE: usize = 3;
+const STATUS_LINE: usize = 7;
 const POLL: Duration = Duration::from_millis(5);
 /// The processes of a server that has just died hold on to its folder for a moment.
 const LINGERING: Duration = Duration::from_secs(30);
@@ -86,12 +90,13 @@ impl Cluster {
     /// Asks for a fast shutdown, which ends every session and writes a checkpoint.
     pub(super) fn stop(&self) {
         // A process id alone could be a stranger's by now.
-        let Some(pid) = self.pid_file_line(0).and_then(|pid| pid.parse().ok()).filter(|_| self.is_listening()) else {
+        let Some(pid) = self.pid_file_line(PID_LINE).and_then(|pid| pid.parse().ok()).filter(|_| self.is_listening())
+        else {
             return;
         };
         let pid = Pid::from_raw(pid);
         let mut signal = Some(Signal::SIGINT);
-        while kill(pid, signal.take()).is_ok() && self.pid_file_line(0).is_some() {
+        while kill(pid, signal.take()).is_ok() && self.pid_file_line(PID_LINE).is_some() {
             sleep(POLL);
         }
     }
@@ -136,12 +141,16 @@ impl Cluster {
     }
 
     fn is_ready(&self) -> bool {
-        const STATUS_LINE: usize = 7;
         self.pid_file_line(STATUS_LINE).is_some_and(|status| status == "ready") && self.is_listening()
     }
 
     fn is_listening(&self) -> bool {
-        UnixStream::connect(self.socket_folder.join(".s.PGSQL.5432")).is_ok()
+        UnixStream::connect(self.socket_folder.join(format!(".s.PGSQL.{}", self.port()))).is_ok()
+    }
+
+    /// Part of the socket's name. The operator may have changed it, to open the server to TCP.
+    pub(super) fn port(&self) -> u16 {
+        self.pid_file_line(PORT_LINE).and_then(|port| port.parse().ok()).unwrap_or(5432)
     }
 
     fn pid_file_line(&self, line: usize) -> Option<String> {
@@ -156,8 +165,6 @@ impl Cluster {
         self.home.join("server.log")
     }
 }
-
-const SETTINGS: &str = include_str!("postgresql.conf");
 
 fn last_lines(log: &str) -> String {
     let lines: Vec<_> = log.lines().collect();

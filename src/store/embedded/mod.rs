@@ -37,7 +37,6 @@ pub enum EmbeddedError {
 
 pub struct EmbeddedServer {
     data_dir: PathBuf,
-    url: String,
     cluster: Cluster,
     /// Locked shared by everyone who uses the server.
     users: File,
@@ -60,8 +59,11 @@ impl EmbeddedServer {
         data_dir.join("postgres/data").exists()
     }
 
-    pub fn url(&self) -> &str {
-        &self.url
+    /// Needs no password, since only this user can reach the socket.
+    pub fn url(&self) -> String {
+        let folder = self.cluster.socket_folder.to_string_lossy();
+        let host = utf8_percent_encode(&folder, ESCAPED_IN_URL);
+        format!("postgres://blockhaul@/postgres?host={host}&port={}", self.cluster.port())
     }
 
     pub fn data_dir(&self) -> &Path {
@@ -79,11 +81,10 @@ impl EmbeddedServer {
         let data_dir = data_dir.canonicalize()?;
         let home = private_folder(data_dir.join("postgres"))?;
         let socket_folder = socket_folder(&home.join("data"))?;
-        let host = utf8_percent_encode(&socket_folder.to_string_lossy(), ESCAPED_IN_URL).to_string();
         let cluster = Cluster { home, socket_folder };
         let (_turn, users) = (cluster.take_turn()?, File::create(cluster.home.join("users.lock"))?);
         users.lock_shared()?;
-        Ok(Self { data_dir, url: format!("postgres://blockhaul@/postgres?host={host}&port=5432"), cluster, users })
+        Ok(Self { data_dir, cluster, users })
     }
 
     fn start(&self) -> Result<(), EmbeddedError> {

@@ -3,7 +3,6 @@
 SELECT set_config(name, value, false)
 FROM (VALUES
     ('search_path', quote_ident($1) || ', public'),
-    ('statement_timeout', '0'),
     ('transaction_timeout', '0'),
     ('lock_timeout', '0'),
     ('idle_in_transaction_session_timeout', '0'),

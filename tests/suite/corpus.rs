@@ -1,0 +1,170 @@
+//! Real blocks, from the folder that `BLOCKHAUL_CORPUS` names.
+
+use std::{
+    collections::BTreeMap,
+    fs,
+    path::{Path, PathBuf},
+};
+
+use alloy_consensus::{Block, ReceiptEnvelope, Transaction, TxEnvelope, TxReceipt, transaction::SignerRecoverable};
+use alloy_primitives::hex;
+use alloy_rlp::Decodable;
+use blockhaul::{
+    chain::{consensus, signature},
+    source::rpc::decode::{self, BlockPart},
+};
+use serde_json::{Value, json};
+
+use crate::support::{rows::quantity, *};
+
+fn corpus(folder: &str) -> PathBuf {
+    Path::new(&required_variable("BLOCKHAUL_CORPUS")).join(folder)
+}
+
+fn read_pair(path: &Path) -> (Value, Value) {
+    let mut pair: Value =
+        serde_json::from_reader(std::io::BufReader::new(flate2::read::GzDecoder::new(fs::File::open(path).unwrap())))
+            .unwrap();
+    (pair["block"].take(), pair["receipts"].take())
+}
+
+async fn node_with_only(chain_id: u64, block: &Value, receipts: &Value) -> TestNode {
+    let (node, block, receipts) = (TestNode::new().await, block.clone(), receipts.clone());
+    node.on_result(move |call, result| {
+        let has_it = call.block == Some(quantity(&block["number"])) || call.json["params"][0] == "latest";
+        *result = match call.method.as_str() {
+            "eth_chainId" => format!("{chain_id:#x}").into(),
+            "eth_getBlockByNumber" if has_it => block.clone(),
+            "eth_getBlockReceipts" if has_it => receipts.clone(),
+            _ => Value::Null,
+        };
+    });
+    node
+}
+
+async fn load_alone(db: &Db, chain_id: u64, block: &Value, receipts: &Value) -> Blockhaul {
+    db.drop_schema().await;
+    let (node, number) = (node_with_only(chain_id, block, receipts).await, quantity(&block["number"]));
+    let sync = db.fast_sync(&node.url, number).with("START_BLOCK", number);
+    // The node lives as long as the test's runtime.
+    tokio::spawn(async move { (std::future::pending::<()>().await, node) });
+    sync
+}
+
+async fn assert_folder_loads(folder: &str, at_least: usize) {
+    let db = Db::new().await;
+    let paths: Vec<_> = corpus(folder).read_dir().unwrap().map(|entry| entry.unwrap().path()).collect();
+    assert!(paths.len() >= at_least);
+    for path in paths {
+        let (block, receipts) = read_pair(&path);
+        load_alone(&db, 1, &block, &receipts)
+            .await
+            .with("VERIFY", "senders")
+            .succeeds()
+            .await
+            .says(&["verified: senders"]);
+        rows::assert_stored(&db, &block, &receipts).await;
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs BLOCKHAUL_CORPUS"]
+async fn mainnet_blocks_from_frontier_to_the_merge_match_their_json() {
+    assert_folder_loads("ethereum-early", 24).await;
+}
+
+#[tokio::test]
+#[ignore = "needs BLOCKHAUL_CORPUS"]
+async fn mainnet_blocks_since_the_merge_match_their_json() {
+    assert_folder_loads("ethereum", 29).await;
+}
+
+#[tokio::test]
+#[ignore = "needs BLOCKHAUL_CORPUS"]
+async fn a_node_with_one_block_is_synced_from_that_block_by_default() {
+    let (db, (block, receipts)) = (Db::new().await, read_pair(&corpus("ethereum/19426587.json.gz")));
+    let run = load_alone(&db, 1, &block, &receipts).await.with("START_BLOCK", "").succeeds().await;
+    run.says(&["block 19426587, verified: roots", "the data starts at block 19426587"]);
+}
+
+/// The answer in one of the specification's request files.
+fn specified(name: &str) -> Value {
+    let text = fs::read_to_string(corpus("execution-apis").join(format!("{name}.io"))).unwrap();
+    serde_json::from_str::<Value>(text.lines().find_map(|line| line.strip_prefix("<< ")).unwrap()).unwrap()["result"]
+        .take()
+}
+
+/// The specification's chain by number, turned from RLP into a node's JSON by alloy.
+fn specification_chain() -> BTreeMap<u64, (Block<TxEnvelope>, Value)> {
+    let rlp = fs::read(corpus("execution-apis/chain.rlp")).unwrap();
+    let (mut rest, mut chain) = (rlp.as_slice(), BTreeMap::new());
+    while !rest.is_empty() {
+        let block = Block::<TxEnvelope>::decode(&mut rest).unwrap();
+        let transaction = |tx: &TxEnvelope| {
+            let mut json = serde_json::to_value(tx).unwrap();
+            json["from"] = json!(tx.recover_signer_unchecked().unwrap());
+            json
+        };
+        let mut json = serde_json::to_value(&block.header).unwrap();
+        json["hash"] = json!(block.header.hash_slow());
+        json["uncles"] = block.body.ommers.iter().map(|uncle| json!(uncle.hash_slow())).collect();
+        json["transactions"] = block.body.transactions.iter().map(transaction).collect();
+        json["withdrawals"] = json!(block.body.withdrawals);
+        chain.insert(block.header.number, (block, json));
+    }
+    chain
+}
+
+#[tokio::test]
+#[ignore = "needs BLOCKHAUL_CORPUS"]
+async fn every_block_of_the_specification_chain_that_comes_with_receipts_matches_its_json() {
+    let chain = specification_chain();
+    let (third, third_json) = &chain[&3];
+    let (mut gas_before, mut logs_before) = (0, 0..);
+    let raw_receipts = specified("debug_getRawReceipts/get-block-n");
+    let receipt = |(raw, tx): (&Value, &TxEnvelope)| {
+        let receipt = ReceiptEnvelope::decode(&mut hex::decode(raw.as_str().unwrap()).unwrap().as_slice()).unwrap();
+        let mut json = serde_json::to_value(&receipt).unwrap();
+        (json["transactionHash"], json["blockHash"]) = (json!(tx.tx_hash()), third_json["hash"].clone());
+        json["effectiveGasPrice"] = format!("{:#x}", tx.effective_gas_price(None)).into();
+        json["gasUsed"] = format!("{:#x}", TxReceipt::cumulative_gas_used(&receipt) - gas_before).into();
+        gas_before = TxReceipt::cumulative_gas_used(&receipt);
+        for (log, index) in json["logs"].as_array_mut().unwrap().iter_mut().zip(&mut logs_before) {
+            log["logIndex"] = format!("{index:#x}").into();
+        }
+        json
+    };
+    let third_receipts = raw_receipts.as_array().unwrap().iter().zip(&third.body.transactions).map(receipt).collect();
+
+    let db = Db::new().await;
+    for (block, receipts) in [
+        (specified("eth_getBlockByNumber/get-genesis"), specified("eth_getBlockReceipts/get-block-receipts-0")),
+        (chain[&1].1.clone(), specified("eth_getBlockReceipts/get-block-receipts-n")),
+        (third_json.clone(), third_receipts),
+        (specified("eth_getBlockByNumber/get-latest"), specified("eth_getBlockReceipts/get-block-receipts-latest")),
+    ] {
+        let sync = load_alone(&db, 3_503_995_874_084_926, &block, &receipts).await;
+        sync.with("VERIFY", "senders").succeeds().await.says(&["verified: senders"]);
+        rows::assert_stored(&db, &block, &receipts).await;
+    }
+}
+
+/// Most of its blocks come without receipts, so they cannot be loaded; but they cross every fork.
+#[test]
+#[ignore = "needs BLOCKHAUL_CORPUS"]
+fn every_block_of_the_specification_chain_gives_its_hashes_roots_and_senders() {
+    let chain = specification_chain();
+    assert_eq!(chain.len(), 54);
+    for (expected, json) in chain.values() {
+        let reply = json!({"id": 0, "result": json}).to_string();
+        let Ok(BlockPart::Block(block)) = decode::reply(reply.as_bytes(), 1).unwrap().remove(0) else {
+            panic!("{json}")
+        };
+        assert_eq!(consensus::block_hash(&block.header), expected.header.hash_slow());
+        let envelopes: Vec<_> = block.transactions.iter().map(consensus::encode_transaction).collect();
+        assert_eq!(consensus::transactions_root(&envelopes), expected.header.transactions_root);
+        let withdrawals_root = expected.header.withdrawals_root.unwrap_or(consensus::EMPTY_ROOT);
+        assert_eq!(consensus::withdrawals_root(&block.withdrawals), withdrawals_root);
+        assert!(block.transactions.iter().all(|tx| signature::recover_sender(tx) == Some(tx.from)));
+    }
+}

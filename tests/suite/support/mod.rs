@@ -1,0 +1,45 @@
+#![allow(unreachable_pub)]
+
+mod database;
+mod node;
+mod process;
+mod proxy;
+pub mod rows;
+pub mod tls;
+
+use std::{sync::LazyLock, time::Duration};
+
+use blockhaul::synthetic::SyntheticChain;
+pub use database::{Db, Server};
+pub use node::{Call, Reply, Request, TestNode, error_for};
+pub use process::{Blockhaul, Finished, Running};
+pub use proxy::{Proxy, Tripped};
+
+/// The last block of [`chain`].
+pub const TIP: u64 = 199;
+/// Few enough for an unoptimised build.
+pub const TRANSACTIONS: usize = 3;
+pub const PATIENCE: Duration = Duration::from_secs(90);
+
+pub fn chain() -> SyntheticChain {
+    static CHAIN: LazyLock<SyntheticChain> = LazyLock::new(|| SyntheticChain::generate(TIP + 1, TRANSACTIONS));
+    CHAIN.clone()
+}
+
+pub async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
+    let waiting = async {
+        while !holds().await {
+            tokio::time::sleep(Duration::from_millis(15)).await;
+        }
+    };
+    tokio::time::timeout(PATIENCE, waiting).await.unwrap_or_else(|_| panic!("still waiting until {what}"));
+}
+
+/// For the tests that are ignored unless a variable names something outside the repository.
+pub fn required_variable(name: &str) -> String {
+    std::env::var(name).unwrap_or_else(|_| panic!("this test needs the variable {name}; see .ci/run"))
+}
+
+pub fn free_port() -> u16 {
+    std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+}
