@@ -2,7 +2,11 @@
 
 use deadpool_postgres::Transaction;
 
-use super::{Partition, PartitionState, Result, Session, StoreError, partitions::range_sql, to_sql};
+use super::{
+    Partition, PartitionState, Result, Session, StoreError,
+    partitions::{self, range_sql},
+    to_sql,
+};
 use crate::{chain::Blocks, dataset::TABLES};
 
 impl Session {
@@ -19,11 +23,18 @@ impl Session {
     }
 
     /// Removes `blocks`, which reach to the tip. Whole partitions are dropped rather than emptied, highest first and one
-    /// at a time, so that an interruption leaves a chain without holes.
+    /// at a time, so that an interruption leaves a chain without holes. Triggers and subscribers would miss that, so where
+    /// there are any the rows are deleted.
     pub async fn roll_back(&self, blocks: &Blocks) -> Result<()> {
         self.forget_emptied_partitions().await?;
-        for partition in
-            self.partitions().await?.iter().rev().take_while(|partition| partition.blocks.start >= blocks.start)
+        let hooks = partitions::hooks(&*self.control.lock().await, &self.schema).await?;
+        let is_watched = hooks.has_triggers || hooks.is_published;
+        for partition in self
+            .partitions()
+            .await?
+            .iter()
+            .rev()
+            .take_while(|partition| partition.blocks.start >= blocks.start && !is_watched)
         {
             self.alter(&self.removal_sql(partition)).await?;
         }

@@ -14,10 +14,11 @@ use super::{
     fault::{Fault, FaultKind},
     http::{self, Allowance, Interrupted, Response},
 };
-use crate::runtime::{Throttled, cpu};
+use crate::runtime::{Backoff, Throttled, cpu};
 
 /// Shorter replies are decoded on the spot rather than queued behind blocks.
 const WORTH_A_CORE: usize = 32 << 10;
+const AFTER_ERROR: Backoff = Backoff { first: Duration::from_millis(10), longest: Duration::from_secs(1) };
 
 #[derive(Clone, Copy)]
 pub(super) struct Patience {
@@ -81,8 +82,16 @@ impl Dispatcher {
         let mut queue: VecDeque<Pending> = (0..calls.len()).map(fresh).collect();
         let mut answers: Vec<Option<Answer<T>>> = calls.iter().map(|_| None).collect();
         let mut flights = FuturesUnordered::new();
+        let (mut route, mut resume_at) = (route.clone(), None);
         while !queue.is_empty() || !flights.is_empty() {
             let waiting = queue.front().map_or(0, |first| queue.len().min(first.largest_batch));
+            let next_route = route.clone();
+            let next_slot = async move {
+                if let Some(resume_at) = resume_at {
+                    tokio::time::sleep_until(resume_at).await;
+                }
+                self.endpoints.slot(allowance.reservation.first_block(), waiting, &next_route).await
+            };
             tokio::select! {
                 biased;
                 Some(landed) = flights.next() => {
@@ -93,13 +102,17 @@ impl Dispatcher {
                         match &outcome {
                             Err(fault) if pending.should_retry(fault, size, failed_whole, patience) => {
                                 self.note_retry(&pending, call, endpoint, fault, patience)?;
+                                if pending.errors > 0 {
+                                    route.avoid(endpoint, &self.endpoints);
+                                    resume_at = Some(Instant::now() + AFTER_ERROR.delay(pending.errors));
+                                }
                                 queue.push_front(pending);
                             }
                             _ => answers[pending.position] = Some(Answer { endpoint, outcome }),
                         }
                     }
                 }
-                slot = self.endpoints.slot(allowance.reservation.first_block(), waiting, route), if waiting > 0 => {
+                slot = next_slot, if waiting > 0 => {
                     let slot = slot?;
                     let batch = queue.drain(..slot.calls).collect();
                     flights.push(self.fly(slot, calls, batch, allowance));

@@ -29,6 +29,12 @@ pub(super) enum Route {
 
 impl Route {
     pub(super) const ANY: Self = Self::Avoiding(BTreeSet::new());
+
+    pub(super) fn avoid(&mut self, id: EndpointId, among: &Endpoints) {
+        if let Self::Avoiding(suspects) = self {
+            among.suspect(suspects, [id].into());
+        }
+    }
 }
 
 pub(super) struct Endpoints {
@@ -91,6 +97,14 @@ impl Endpoints {
 
     pub(super) fn name(&self, id: EndpointId) -> &str {
         &self.names[id.0]
+    }
+
+    /// Adds those to blame to the suspects. Once every endpoint is one, the others get another turn.
+    pub(super) fn suspect(&self, suspects: &mut BTreeSet<EndpointId>, blamed: BTreeSet<EndpointId>) {
+        suspects.extend(&blamed);
+        if suspects.len() == self.urls.len() {
+            *suspects = blamed;
+        }
     }
 
     pub(super) fn confirm_chain(&self, id: EndpointId) {

@@ -60,7 +60,7 @@ impl RpcSource {
                 break;
             }
             reservation.discard((reservation.filled() - filled_before) * wanted.len() / asked);
-            self.suspect(&mut suspects, blamed);
+            self.dispatcher.endpoints.suspect(&mut suspects, blamed);
             BETWEEN_ATTEMPTS.wait(round).await;
         }
         verified.sort_by_key(|block| block.block().header.number);
@@ -73,14 +73,6 @@ impl RpcSource {
         self.attempt(numbers, &BTreeSet::new(), &Allowance { reservation: &reservation, split_above: usize::MAX })
             .await?;
         Ok(reservation.filled() / numbers.len().max(1))
-    }
-
-    /// Once every endpoint has failed, they get another turn.
-    fn suspect(&self, suspects: &mut BTreeSet<EndpointId>, blamed: BTreeSet<EndpointId>) {
-        suspects.extend(&blamed);
-        if suspects.len() == self.dispatcher.endpoints.ids().len() {
-            *suspects = blamed;
-        }
     }
 
     /// Asks once for each block.

@@ -15,7 +15,8 @@ use crate::runtime::Reservation;
 const LARGEST_REPLY: usize = 160 << 20;
 /// Below this a reply counts as hanging, however steadily it drips.
 const SLOWEST_BYTES_PER_SECOND: f64 = 8192.0;
-const PIECE: usize = 256 << 10;
+const SMALLEST_PIECE: usize = 64 << 10;
+const LARGEST_PIECE: usize = 8 << 20;
 
 /// The memory that a piece of work may fill with replies.
 pub(super) struct Allowance<'a> {
@@ -59,7 +60,10 @@ impl Body {
 
     fn push(&mut self, chunk: &[u8], expected: usize) {
         if self.pieces.last().is_none_or(|piece| piece.capacity() - piece.len() < chunk.len()) {
-            let rest = expected.checked_sub(self.length).filter(|&rest| rest > 0).unwrap_or(PIECE);
+            let rest = expected
+                .checked_sub(self.length)
+                .filter(|&rest| rest > 0)
+                .unwrap_or(self.length.clamp(SMALLEST_PIECE, LARGEST_PIECE));
             self.pieces.push(Vec::with_capacity(rest.max(chunk.len())));
         }
         self.pieces.last_mut().expect("one was just added").extend_from_slice(chunk);
@@ -78,8 +82,7 @@ pub(super) fn client(urls: &[NodeUrl]) -> Result<Client, Fault> {
         builder = builder.tls_certs_only([]);
     }
     if urls.iter().all(is_loopback) {
-        // Compressing costs a node on this machine more than copying does.
-        builder = builder.no_gzip().no_proxy();
+        builder = builder.no_proxy();
     }
     builder.build().map_err(unavailable)
 }
@@ -102,7 +105,11 @@ pub(super) async fn post(
     on_wait: impl Fn(),
 ) -> Result<Response, Interrupted> {
     let timed_out = || Fault::new(FaultKind::TimedOut, format_args!("no answer within {silence:.0?}"));
-    let sending = client.post(url.expose().clone()).header(header::CONTENT_TYPE, "application/json").body(request);
+    let mut sending = client.post(url.expose().clone()).header(header::CONTENT_TYPE, "application/json").body(request);
+    if url.expose().scheme() == "http" && is_loopback(url) {
+        // Compressing costs a node on this machine far more than copying does.
+        sending = sending.header(header::ACCEPT_ENCODING, "identity");
+    }
     let mut response = timeout(silence, sending.send()).await.map_err(|_| timed_out())?.map_err(unavailable)?;
     let (status, retry_after) = (response.status(), retry_after(response.headers()));
     let expected = response.content_length().map_or(0, |length| usize::try_from(length).unwrap_or(usize::MAX));

@@ -102,7 +102,7 @@ async fn listen(
         match serde_json::from_slice(&text)? {
             Incoming { error: Some(error), .. } => return Err(error.get().into()),
             Incoming { params: Some(Announcement { result }), .. } => {
-                feed.send_modify(|feed| *feed = Feed::Announced(result.0))
+                feed.send_modify(|feed| *feed = Feed::Announced(result.0));
             }
             Incoming { .. } => {}
         }

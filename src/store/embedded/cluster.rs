@@ -10,7 +10,10 @@ use std::{
 };
 
 use nix::{
-    sys::signal::{Signal, kill},
+    sys::{
+        signal::{Signal, kill},
+        statvfs::statvfs,
+    },
     unistd::Pid,
 };
 
@@ -48,7 +51,20 @@ impl Cluster {
     }
 
     pub(super) fn unusable(&self, error: io::Error) -> EmbeddedError {
-        EmbeddedError::Folder { folder: self.home.clone(), error }
+        match error.kind() {
+            io::ErrorKind::StorageFull => EmbeddedError::DiskFull(self.home.clone()),
+            _ => EmbeddedError::Folder { folder: self.home.clone(), error },
+        }
+    }
+
+    /// Why the server or `initdb` gave up. On a full disk the server cannot even log that.
+    fn failure(&self, output: &str) -> EmbeddedError {
+        let is_full = statvfs(&self.home).is_ok_and(|disk| disk.blocks_available() == 0);
+        if is_full || output.contains("No space left on device") {
+            return EmbeddedError::DiskFull(self.home.clone());
+        }
+        let lines: Vec<_> = output.lines().collect();
+        EmbeddedError::Start(lines[lines.len().saturating_sub(8)..].join("\n"))
     }
 
     /// Returns once the server accepts connections.
@@ -71,7 +87,7 @@ impl Cluster {
                 let log = fs::read_to_string(self.log()).unwrap_or_default();
                 let is_lingering = log.contains("already exists") || log.contains("still in use");
                 if !is_lingering || began.elapsed() > LINGERING {
-                    return Err(EmbeddedError::Start(last_lines(&log)));
+                    return Err(self.failure(&log));
                 }
                 ours = None;
                 sleep(20 * POLL);
@@ -122,7 +138,7 @@ impl Cluster {
         };
         let output = initdb().map_err(|error| self.unusable(error))?;
         if !output.status.success() {
-            return Err(EmbeddedError::Start(last_lines(&String::from_utf8_lossy(&output.stderr))));
+            return Err(self.failure(&String::from_utf8_lossy(&output.stderr)));
         }
         fs::rename(draft, self.data()).map_err(|error| self.unusable(error))
     }
@@ -164,9 +180,4 @@ impl Cluster {
     fn log(&self) -> PathBuf {
         self.home.join("server.log")
     }
-}
-
-fn last_lines(log: &str) -> String {
-    let lines: Vec<_> = log.lines().collect();
-    lines[lines.len().saturating_sub(8)..].join("\n")
 }

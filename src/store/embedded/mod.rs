@@ -33,6 +33,8 @@ pub enum EmbeddedError {
     Folder { folder: PathBuf, error: io::Error },
     #[error("the embedded PostgreSQL server did not start:\n{0}")]
     Start(String),
+    #[error("the embedded database's disk is full. Free some space for {} and run the same command again: nothing stored is lost.", .0.display())]
+    DiskFull(PathBuf),
 }
 
 pub struct EmbeddedServer {

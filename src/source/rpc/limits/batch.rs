@@ -1,6 +1,12 @@
 //! Finds the largest batch an endpoint takes, by bisection.
 
+use std::time::Duration;
+
+use tokio::time::Instant;
+
 const FIRST_PATIENCE: u32 = 32;
+/// A trial whose request was dropped never reports back.
+const LONGEST_TRIAL: Duration = Duration::from_secs(2);
 
 pub(super) struct BatchSize {
     ceiling: usize,
@@ -9,26 +15,43 @@ pub(super) struct BatchSize {
     /// A limit on reply size moves with the blocks' weight, so a refusal is tested again after this many successes.
     patience: u32,
     successes: u32,
+    trial_began: Option<Instant>,
 }
 
 impl BatchSize {
     pub(super) fn new(ceiling: usize) -> Self {
-        Self { ceiling, largest_accepted: 1, smallest_refused: None, patience: FIRST_PATIENCE, successes: 0 }
+        Self {
+            ceiling,
+            largest_accepted: 1,
+            smallest_refused: None,
+            patience: FIRST_PATIENCE,
+            successes: 0,
+            trial_began: None,
+        }
     }
 
-    pub(super) fn size(&self) -> usize {
-        self.smallest_refused.map_or(self.ceiling, |refused| self.largest_accepted.midpoint(refused))
+    /// How many of the `waiting` calls to send. After a refusal, one request at a time tries a larger size.
+    pub(super) fn take(&mut self, waiting: usize, now: Instant) -> usize {
+        let Some(refused) = self.smallest_refused else { return waiting.min(self.ceiling) };
+        let trial = waiting.min(self.largest_accepted.midpoint(refused));
+        if trial > self.largest_accepted && self.trial_began.is_none_or(|began| now - began > LONGEST_TRIAL) {
+            self.trial_began = Some(now);
+            return trial;
+        }
+        waiting.min(self.largest_accepted)
     }
 
     pub(super) fn accepted(&mut self, calls: usize) {
-        self.largest_accepted = self.largest_accepted.max(calls);
+        if calls > self.largest_accepted {
+            (self.largest_accepted, self.trial_began) = (calls, None);
+        }
         let Some(refused) = self.smallest_refused else { return };
         self.successes += 1;
         if calls >= refused {
             self.forget();
         } else if self.successes >= self.patience {
             self.patience = (2 * self.patience).min(4096);
-            self.forget();
+            (self.smallest_refused, self.successes) = (Some(self.ceiling + 1), 0);
         }
     }
 
@@ -39,7 +62,7 @@ impl BatchSize {
                 self.largest_accepted = calls / 2;
             }
             self.smallest_refused = Some(self.smallest_refused.map_or(calls, |refused| refused.min(calls)));
-            self.successes = 0;
+            (self.successes, self.trial_began) = (0, None);
         }
     }
 
@@ -65,7 +88,7 @@ mod tests {
             let mut batch = BatchSize::new(100);
             let mut refusals = 0;
             for _ in 0..2000 {
-                match batch.size() {
+                match batch.take(1000, Instant::now()) {
                     size if size <= cap => batch.accepted(size),
                     size => {
                         refusals += 1;
@@ -73,7 +96,7 @@ mod tests {
                     }
                 }
             }
-            assert_eq!(batch.size(), cap);
+            assert_eq!(batch.take(1000, Instant::now()), cap);
             assert!(refusals <= 45, "{refusals} refusals at a cap of {cap}");
         }
     }

@@ -95,7 +95,7 @@ impl Limits {
 
     /// Books a request, and returns how many of the `waiting` calls it may carry.
     pub(super) fn send(&mut self, waiting: usize, now: Instant) -> usize {
-        let calls = waiting.min(self.batch.size()).min(self.pace.batch_size(now));
+        let calls = self.batch.take(waiting.min(self.pace.batch_size(now)), now);
         self.in_flight += 1;
         self.pace.sent(calls, now);
         calls
@@ -155,5 +155,60 @@ impl Limits {
             self.window = self.window.div_ceil(2);
             self.paused_until = self.paused_until.max(now + backoff.delay(self.setbacks_in_a_row));
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Sends as fast as the limits allow for a simulated minute, and returns the calls accepted and refused.
+    async fn simulate(retry_after: Option<Duration>, mut admits: impl FnMut(f64, usize) -> bool) -> (usize, usize) {
+        let (mut limits, began) = (Limits::new(Ceilings::default()), Instant::now());
+        let throttled = Fault { retry_after, ..Fault::new(FaultKind::Throttled, "") };
+        let (mut accepted, mut refused) = (0, 0);
+        while began.elapsed() < Duration::from_secs(60) {
+            tokio::time::sleep_until(limits.free_at().unwrap()).await;
+            let sent_at = Instant::now();
+            let calls = limits.send(100, sent_at);
+            let faults = if admits(began.elapsed().as_secs_f64(), calls) { 0 } else { calls };
+            tokio::time::advance(Duration::from_millis(5)).await;
+            limits.in_flight -= 1;
+            limits.observe(sent_at, Duration::from_millis(5), calls, &vec![&throttled; faults]);
+            (accepted, refused) = (accepted + calls - faults, refused + faults);
+        }
+        (accepted, refused)
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_cap_of_100_calls_a_second_is_nearly_used_up_and_seldom_hit() {
+        for retry_after in [None, Some(Duration::from_secs(1))] {
+            let mut window = (0, 0);
+            let per_second = simulate(retry_after, |now, calls| {
+                window = if window.0 == now as u32 { window } else { (now as u32, 0) };
+                (window.1 + calls <= 100).then(|| window.1 += calls).is_some()
+            });
+            let mut results = vec![("fixed window".to_owned(), per_second.await)];
+            for burst in [10.0, 100.0, 500.0] {
+                let (mut tokens, mut last) = (burst, 0.0);
+                let bucket = simulate(retry_after, |now, calls| {
+                    (tokens, last) = (f64::min(burst, tokens + 100.0 * (now - last)), now);
+                    (tokens >= calls as f64).then(|| tokens -= calls as f64).is_some()
+                });
+                results.push((format!("bucket of {burst}"), bucket.await));
+            }
+            for (limiter, (accepted, refused)) in results {
+                let outcome = format!("{limiter}, {retry_after:?}: {accepted} accepted, {refused} refused");
+                println!("{outcome}");
+                assert!(accepted >= 5100 && refused < accepted / 3, "{outcome}");
+            }
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn refusals_that_have_nothing_to_do_with_the_rate_do_not_choke_it() {
+        let mut rng = fastrand::Rng::with_seed(2);
+        let (accepted, _) = simulate(None, |_, _| rng.u8(..20) > 0).await;
+        assert!(accepted > 400_000, "{accepted}");
     }
 }

@@ -4,13 +4,16 @@ use std::{collections::VecDeque, time::Duration};
 
 use tokio::time::Instant;
 
+/// Long enough to hold whole seconds of sending between the pauses that `Retry-After` asks for.
 const MEMORY: Duration = Duration::from_secs(10);
+const LATELY: Duration = Duration::from_secs(3);
 const SECOND: Duration = Duration::from_secs(1);
 /// Leaves room for one batch, so that no second ever holds more calls than the limit.
 const HEADROOM: f64 = 0.95;
+const FIRST_GUESS: usize = 25;
 const BATCHES_PER_SECOND: f64 = 20.0;
 /// Fewer refusals than this share are an overloaded backend's, and slowing down would not end them.
-const NOISE: f64 = 0.1;
+const NOISE: f64 = 0.15;
 
 pub(super) struct Pace {
     configured: Option<f64>,
@@ -40,7 +43,7 @@ impl Learned {
     /// slowly, and left behind ever faster if it has gone.
     fn rate(self, now: Instant) -> f64 {
         let seconds = (now - self.resumed_at).as_secs_f64();
-        let growth = if self.is_confirmed { 1.0 + 0.05 * (seconds / 12.0).powi(3) } else { seconds.min(30.0).exp2() };
+        let growth = if self.is_confirmed { 1.0 + 0.05 * (seconds / 20.0).powi(3) } else { seconds.min(30.0).exp2() };
         HEADROOM * self.limit * growth
     }
 }
@@ -80,14 +83,27 @@ impl Pace {
         if let Some(request) = self.recent.iter_mut().rev().find(is_it) {
             request.refused = refused.min(request.calls);
         }
-        if !was_told && self.refused_share(now) < NOISE {
+        if !was_told && self.is_noise(now) {
             return;
         }
-        let limit = self.busiest_second().max(2) as f64;
-        let is_confirmed = self.learned.is_some_and(|before| {
-            let held = sent_at >= before.learned_at && before.rate(sent_at) > 1.2 * limit;
-            held || before.is_confirmed && limit < 1.2 * before.limit
-        });
+        // A first refusal may come before anything was accepted, and then says only that the batch was too large.
+        let least = if self.learned.is_none_or(|before| sent_at < before.learned_at && !before.is_confirmed) {
+            FIRST_GUESS
+        } else {
+            1
+        };
+        let mut limit = self.busiest_second(now, if was_told { MEMORY } else { LATELY }).max(least) as f64;
+        let mut is_confirmed = false;
+        if let Some(before) = self.learned {
+            let is_new = sent_at >= before.learned_at;
+            is_confirmed =
+                is_new && before.rate(sent_at) > 1.2 * limit || before.is_confirmed && limit < 1.2 * before.limit;
+            // Refused below the limit, which must then include a burst that cannot be kept up.
+            if before.is_confirmed && before.rate(sent_at) < before.limit {
+                let lower = if is_new { HEADROOM * before.limit } else { before.limit };
+                limit = lower.clamp(0.85 * limit, limit);
+            }
+        }
         self.learned = Some(Learned { limit, learned_at: now, resumed_at: resume, is_confirmed });
     }
 
@@ -96,19 +112,24 @@ impl Pace {
         learned.min(self.configured.map_or(f64::INFINITY, |limit| HEADROOM * limit))
     }
 
-    fn refused_share(&self, now: Instant) -> f64 {
-        let lately = self.recent.iter().rev().take_while(|request| now - request.sent_at <= 3 * SECOND);
-        let (refused, calls) = lately.fold((0, 0), |sums, request| (sums.0 + request.refused, sums.1 + request.calls));
-        refused as f64 / calls.max(1) as f64
+    fn since(&self, now: Instant, span: Duration) -> Vec<&Request> {
+        self.recent.iter().filter(|request| now - request.sent_at <= span).collect()
     }
 
-    fn busiest_second(&self) -> usize {
-        let accepted = |request: &Request| request.calls - request.refused;
+    fn is_noise(&self, now: Instant) -> bool {
+        let lately = self.since(now, LATELY);
+        let (refused, calls) =
+            lately.iter().fold((0, 0), |sums, request| (sums.0 + request.refused, sums.1 + request.calls));
+        lately.iter().filter(|request| request.refused > 0).count() < 3 || (refused as f64) < NOISE * calls as f64
+    }
+
+    fn busiest_second(&self, now: Instant, span: Duration) -> usize {
+        let (requests, accepted) = (self.since(now, span), |request: &Request| request.calls - request.refused);
         let (mut most, mut within, mut oldest) = (0, 0, 0);
-        for request in &self.recent {
+        for request in &requests {
             within += accepted(request);
-            while request.sent_at - self.recent[oldest].sent_at >= SECOND {
-                within -= accepted(&self.recent[oldest]);
+            while request.sent_at - requests[oldest].sent_at >= SECOND {
+                within -= accepted(requests[oldest]);
                 oldest += 1;
             }
             most = most.max(within);
