@@ -1,1 +1,117 @@
+//! Against a node that we did not write. `ANVIL` names the program.
 
+use fastrand::Rng;
+use serde_json::{Value, json};
+use tokio::process::{Child, Command};
+
+use crate::support::{rows::quantity, *};
+
+/// Deploys `CALLDATASIZE 0 0 CALLDATACOPY NUMBER CALLER CALLDATASIZE 0 LOG2 CALLER 0 0 LOG1 STOP`: two logs a call.
+const LOGGER: &str = "0x6013600c60003960136000f33660006000374333366000a23360006000a100";
+
+struct Anvil {
+    port: u16,
+    client: reqwest::Client,
+    _process: Child,
+}
+
+impl Anvil {
+    async fn start() -> Self {
+        let (port, mut command) = (free_port(), Command::new(required_variable("ANVIL")));
+        command.args([
+            "--host",
+            "127.0.0.1",
+            "--silent",
+            "--no-mining",
+            "--slots-in-an-epoch",
+            "3",
+            "--port",
+            &port.to_string(),
+        ]);
+        let process = command.kill_on_drop(true).spawn().unwrap();
+        eventually("anvil listens", async || std::net::TcpStream::connect(("127.0.0.1", port)).is_ok()).await;
+        Self { port, client: reqwest::Client::builder().no_proxy().build().unwrap(), _process: process }
+    }
+
+    fn url(&self, scheme: &str) -> String {
+        format!("{scheme}://127.0.0.1:{}", self.port)
+    }
+
+    async fn call(&self, method: &str, params: Value) -> Value {
+        let request = json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": params}).to_string();
+        let response =
+            self.client.post(self.url("http")).header("content-type", "application/json").body(request).send().await;
+        let mut answer: Value = serde_json::from_slice(&response.unwrap().bytes().await.unwrap()).unwrap();
+        assert!(answer["error"].is_null(), "{method}: {answer}");
+        answer["result"].take()
+    }
+
+    async fn block(&self, id: Value) -> Value {
+        self.call("eth_getBlockByNumber", json!([id, true])).await
+    }
+}
+
+async fn follow_through_random_reorgs(seed: u64, uses_socket: bool) {
+    let (db, anvil, mut rng) = (Db::new().await, Anvil::start().await, Rng::with_seed(seed));
+    let accounts = anvil.call("eth_accounts", json!([])).await;
+    let deployment = anvil.call("eth_sendTransaction", json!([{"from": accounts[0], "data": LOGGER}])).await;
+    anvil.call("anvil_mine", json!([12])).await;
+    let logger = anvil.call("eth_getTransactionReceipt", json!([deployment])).await["contractAddress"].take();
+    let transaction = |rng: &mut Rng, sender: usize| {
+        let mut tx = json!({"from": accounts[sender], "to": logger, "gas": "0x20000", "input": format!("{:#034x}", rng.u128(..))});
+        if rng.bool() {
+            tx["gasPrice"] = "0x77359400".into();
+        }
+        tx
+    };
+    let sync = || {
+        let sync = db.sync(&anvil.url("http")).with("PARTITION_BLOCKS", 16);
+        if uses_socket { sync.with("WS_RPC_URL", anvil.url("ws")) } else { sync }.start()
+    };
+
+    let mut running = sync();
+    for _ in 0..45 {
+        let tip = quantity(&anvil.block("latest".into()).await["number"]);
+        let depth = rng.u64(1..=9).min(tip - 2);
+        match rng.u8(..10) {
+            0 | 1 => drop(anvil.call("anvil_reorg", json!([depth, [[transaction(&mut rng, 8), 0]]])).await),
+            2 => drop(anvil.call("anvil_rollback", json!([depth])).await),
+            3 => {
+                running.kill().await;
+                running = sync();
+            }
+            _ => {}
+        }
+        for sender in 1..rng.usize(2..7) {
+            anvil.call("eth_sendTransaction", json!([transaction(&mut rng, sender)])).await;
+        }
+        anvil.call("anvil_mine", json!([rng.u8(1..4)])).await;
+        if rng.bool() {
+            db.wait_for_hash(anvil.block("latest".into()).await["hash"].as_str().unwrap()).await;
+        }
+    }
+    let tip = anvil.block("latest".into()).await;
+    db.wait_for_hash(tip["hash"].as_str().unwrap()).await;
+    running.wait_until_it_says("at the tip").await;
+    running.stop().await.never_says("reconnecting");
+
+    let (fresh, last) = (db.sibling("_fresh").await, quantity(&tip["number"]));
+    fresh.fast_sync(&anvil.url("http"), last).succeeds().await;
+    assert_eq!(db.fingerprint().await, fresh.fingerprint().await);
+    let logs =
+        anvil.call("eth_getLogs", json!([{"fromBlock": "0x0", "toBlock": "latest"}])).await.as_array().unwrap().len();
+    assert!(logs > 100 && db.value("SELECT count(*) FROM logs").await == logs.to_string(), "{logs} logs");
+    assert_eq!(db.value("SELECT count(*) >= 4 FROM blockhaul_reorgs").await, "t");
+}
+
+#[tokio::test]
+#[ignore = "needs ANVIL"]
+async fn polling_through_random_reorgs_and_restarts_equals_a_fresh_sync() {
+    follow_through_random_reorgs(1, false).await;
+}
+
+#[tokio::test]
+#[ignore = "needs ANVIL"]
+async fn subscribing_through_random_reorgs_and_restarts_equals_a_fresh_sync() {
+    follow_through_random_reorgs(2, true).await;
+}

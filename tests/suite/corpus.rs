@@ -45,10 +45,7 @@ async fn node_with_only(chain_id: u64, block: &Value, receipts: &Value) -> TestN
 async fn load_alone(db: &Db, chain_id: u64, block: &Value, receipts: &Value) -> Blockhaul {
     db.drop_schema().await;
     let (node, number) = (node_with_only(chain_id, block, receipts).await, quantity(&block["number"]));
-    let sync = db.fast_sync(&node.url, number).with("START_BLOCK", number);
-    // The node lives as long as the test's runtime.
-    tokio::spawn(async move { (std::future::pending::<()>().await, node) });
-    sync
+    db.fast_sync(&node.leave_running(), number).with("START_BLOCK", number)
 }
 
 async fn assert_folder_loads(folder: &str, at_least: usize) {

@@ -15,11 +15,12 @@ use nix::{
     sys::signal::{Signal, kill},
     unistd::Pid,
 };
+use serde_json::Value;
 use tempfile::TempDir;
-use tokio::sync::Mutex;
-use tokio_postgres::{Client, SimpleQueryMessage};
+use tokio::sync::{Mutex, mpsc};
+use tokio_postgres::{AsyncMessage, Client, SimpleQueryMessage};
 
-use super::{Blockhaul, TestNode, chain, eventually};
+use super::{Blockhaul, PATIENCE, TestNode, chain, eventually};
 
 #[derive(Clone)]
 pub struct Server {
@@ -31,8 +32,11 @@ impl Server {
     /// Kept between runs, once for each PATH and so for each version of PostgreSQL.
     pub async fn shared() -> Self {
         let key = hex::encode(&keccak256(std::env::var("PATH").unwrap_or_default())[..4]);
-        let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("postgres-{key}"));
-        Self { database: Database::embedded(&folder).await.unwrap(), _folder: None }
+        Self::in_folder(&Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("postgres-{key}"))).await
+    }
+
+    pub async fn in_folder(folder: &Path) -> Self {
+        Self { database: Database::embedded(folder).await.unwrap(), _folder: None }
     }
 
     /// For tests that crash it, or change it as a whole.
@@ -164,6 +168,23 @@ impl Db {
         eventually("the tip is stored", async || self.try_rows(query).await.is_ok_and(|rows| rows == [hash])).await;
     }
 
+    pub async fn listen(&self) -> Notices {
+        let (client, mut connection) =
+            tokio_postgres::connect(&self.server.url(), tokio_postgres::NoTls).await.unwrap();
+        let ((sender, receiver), schema) = (mpsc::unbounded_channel(), self.schema.clone());
+        tokio::spawn(async move {
+            while let Some(Ok(message)) = std::future::poll_fn(|context| connection.poll_message(context)).await {
+                let AsyncMessage::Notification(notice) = message else { continue };
+                let notice: Value = serde_json::from_str(notice.payload()).unwrap();
+                if notice["schema"] == schema.as_str() && sender.send(notice).is_err() {
+                    return;
+                }
+            }
+        });
+        client.batch_execute("LISTEN blockhaul").await.unwrap();
+        Notices { receiver, _client: client }
+    }
+
     pub fn blockhaul(&self, arguments: &[&str]) -> Blockhaul {
         Blockhaul::new(arguments).with("DATABASE_URL", self.server.url()).with("DATABASE_SCHEMA", &self.schema)
     }
@@ -216,5 +237,16 @@ impl Db {
 
     pub async fn assert_clean(&self) {
         self.assert_holds(&chain()).await;
+    }
+}
+
+pub struct Notices {
+    receiver: mpsc::UnboundedReceiver<Value>,
+    _client: Client,
+}
+
+impl Notices {
+    pub async fn next(&mut self) -> Value {
+        tokio::time::timeout(PATIENCE, self.receiver.recv()).await.expect("a notice comes").unwrap()
     }
 }

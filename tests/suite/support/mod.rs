@@ -19,7 +19,7 @@ pub use proxy::{Proxy, Tripped};
 pub const TIP: u64 = 199;
 /// Few enough for an unoptimised build.
 pub const TRANSACTIONS: usize = 3;
-pub const PATIENCE: Duration = Duration::from_secs(90);
+pub const PATIENCE: Duration = Duration::from_secs(60);
 
 pub fn chain() -> SyntheticChain {
     static CHAIN: LazyLock<SyntheticChain> = LazyLock::new(|| SyntheticChain::generate(TIP + 1, TRANSACTIONS));

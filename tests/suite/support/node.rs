@@ -88,7 +88,7 @@ pub enum Reply {
 }
 
 impl Reply {
-    pub fn status(status: u16, body: impl ToString) -> Self {
+    pub fn status(status: u16, body: impl std::fmt::Display) -> Self {
         Self::Http { status, header: None, body: body.to_string().into() }
     }
 }
@@ -120,6 +120,13 @@ impl TestNode {
         let router = Router::new().fallback(move |headers, body| respond(Arc::clone(&shared), headers, body));
         let (url, server) = synthetic::serve(router).await.unwrap();
         Self { url, state, _server: server }
+    }
+
+    /// Keeps it up until the test ends, and returns its URL.
+    pub fn leave_running(self) -> String {
+        let url = self.url.clone();
+        tokio::spawn(async move { (std::future::pending::<()>().await, self) });
+        url
     }
 
     pub fn chain(&self) -> SyntheticChain {
