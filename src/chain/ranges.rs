@@ -64,6 +64,23 @@ impl RangeSet {
         self.runs().map(|run| run.end.min(blocks.end).saturating_sub(run.start.max(blocks.start))).sum()
     }
 
+    /// How many of `blocks` are not in the set.
+    pub fn count_missing(&self, blocks: &Blocks) -> u64 {
+        blocks.end.saturating_sub(blocks.start) - self.count_within(blocks)
+    }
+
+    pub fn contains(&self, block: u64) -> bool {
+        self.run_around(block).is_some()
+    }
+
+    pub fn run_around(&self, block: u64) -> Option<Blocks> {
+        self.end_by_start
+            .range(..=block)
+            .next_back()
+            .map(|(&start, &end)| start..end)
+            .filter(|run| run.contains(&block))
+    }
+
     pub fn first(&self) -> Option<u64> {
         self.runs().next().map(|run| run.start)
     }
@@ -103,6 +120,7 @@ mod tests {
             assert!(set.runs().flatten().eq(plain.iter().copied()));
             assert!(set.runs().zip(set.runs().skip(1)).all(|(left, right)| left.end < right.start));
             assert!(set.missing(&wanted).into_iter().flatten().eq(wanted.clone().filter(|n| !plain.contains(n))));
+            assert_eq!(set.contains(wanted.start), plain.contains(&wanted.start));
             assert_eq!(set.count_within(&wanted), plain.range(wanted).count() as u64);
             assert_eq!((set.first(), set.last()), (plain.first().copied(), plain.last().copied()));
         }

@@ -20,7 +20,8 @@ pub(super) async fn run(arguments: &ArgMatches, settings: &Settings) -> Result<E
     let database = target::open_existing(settings).await?;
     let schema = match target::schemas(settings, &database.connect().await?).await?.as_slice() {
         [] => return Err(target::nothing_synced(settings, &database)),
-        [schema] => schema.clone(),
+        // A name that is only a prefix is not exact enough to delete by.
+        [schema] if settings.schema()?.is_none_or(|chosen| chosen == *schema) => schema.clone(),
         several => {
             let names: Vec<_> = several.iter().map(ToString::to_string).collect();
             return Err(Failure::usage(format!(

@@ -98,6 +98,31 @@ impl Settings {
         self.layers.iter().flat_map(|layer| &layer.sections)
     }
 
+    /// The environment is full of other programs' variables, so there only a known chain's prefix counts.
+    fn warn_of_unread_prefixes(&self, chains: &[String]) {
+        for layer in &self.layers {
+            for variable in
+                layer.values.keys().filter(|variable| catalog::ALL.iter().all(|setting| setting.name != *variable))
+            {
+                let split = |setting: &&'static Setting| {
+                    Some((variable.strip_suffix(setting.name)?.strip_suffix('_')?.to_lowercase(), *setting))
+                };
+                let Some((prefix, setting)) =
+                    catalog::ALL.iter().filter_map(split).min_by_key(|(prefix, _)| prefix.len())
+                else {
+                    continue;
+                };
+                match (chains.contains(&prefix), catalog::PER_CHAIN.contains(&setting)) {
+                    (true, false) => tracing::warn!("{variable} is not read: {} holds for all chains", setting.name),
+                    (false, true) if layer.origin != Origin::Environment => {
+                        tracing::warn!("{variable} is not read: no node is set for a chain named {prefix}");
+                    }
+                    _ => {}
+                }
+            }
+        }
+    }
+
     /// Settings for a chain that is not being synced are more likely a slip than a wish.
     fn check_names(&self, running: &[String]) -> Result<()> {
         let known = [running, &self.chains_with_endpoints()].concat();
@@ -106,6 +131,9 @@ impl Settings {
             return Err(ConfigError(format!(
                 "blockhaul.toml has [chains.{name}], but no node is on that chain; set {variable}"
             )));
+        }
+        if !running.is_empty() {
+            self.warn_of_unread_prefixes(&known);
         }
         for setting in HEIGHTS {
             if let Some(Heights::Each(each)) = self.get(setting, values::heights)?
@@ -242,7 +270,7 @@ impl ChainSettings<'_> {
         let own = self.variable(setting);
         // An endpoint never carries over from one chain to another.
         let variables: &[&str] = match setting {
-            catalog::RPC_URL | catalog::WS_RPC_URL if !self.is_named_by_user => &[setting.name],
+            catalog::RPC_URL if !self.is_named_by_user => &[setting.name],
             catalog::RPC_URL | catalog::WS_RPC_URL if self.chains > 1 => &[&own],
             _ => &[&own, setting.name],
         };

@@ -47,9 +47,17 @@ impl Layer {
                     if let dotenvy::Error::LineParse(quoted, _) = &error { quoted.lines().next() } else { None };
                 let line = quoted.and_then(|quoted| text.lines().position(|line| line.contains(quoted.trim())));
                 let place = line.map_or(name.into(), |line| format!("{name}, line {}", line + 1));
-                ConfigError(format!("{place}: expected NAME=value, with quotes around a value that has spaces"))
+                ConfigError(format!(
+                    "{place}: expected NAME=value, with single quotes around a value that has spaces or `$`"
+                ))
             })?;
             let key = key.to_uppercase();
+            if is_setting(&key) && loses_a_dollar(&text, &key, &layer) {
+                return Err(ConfigError(format!(
+                    "{name}: {key} has a `$` that would be dropped. Put the value in single quotes, \
+                     or write ${{NAME}} for a variable that is set above it or in the environment."
+                )));
+            }
             if is_setting(&key) && layer.values.get(&key).is_some_and(|earlier| *earlier != value) {
                 return Err(ConfigError(format!("{name} sets {key} twice, to different values; remove one")));
             }
@@ -122,6 +130,21 @@ impl Layer {
     pub(super) fn near_misses(&self) -> impl Iterator<Item = (&str, &'static str)> {
         self.values.keys().filter(|key| !is_setting(key)).filter_map(|key| Some((key.as_str(), similar_setting(key)?)))
     }
+}
+
+/// The parser replaces an unknown variable with nothing, which would silently cut a password or empty a URL.
+fn loses_a_dollar(text: &str, key: &str, earlier: &Layer) -> bool {
+    let sets_key = |(name, _): &(&str, &str)| name.trim().trim_start_matches("export").trim().eq_ignore_ascii_case(key);
+    let is_known = |after_dollar: &str| {
+        let name = after_dollar.strip_prefix('{').and_then(|rest| rest.split_once('}'));
+        name.is_some_and(|(name, _)| {
+            std::env::var_os(name).is_some() || earlier.values.contains_key(&name.to_uppercase())
+        })
+    };
+    text.lines().filter_map(|line| line.split_once('=')).filter(sets_key).any(|(_, value)| {
+        let value = value.split(" #").next().unwrap_or_default().trim().replace("\\$", "");
+        !value.starts_with('\'') && !value.split('$').skip(1).all(is_known)
+    })
 }
 
 fn is_setting(name: &str) -> bool {

@@ -9,6 +9,8 @@ use crate::runtime::with_causes;
 pub enum StoreError {
     #[error("cannot connect to PostgreSQL at {address}: {}. Check DATABASE_URL, and that the server is running.", describe(.error))]
     Connect { address: String, error: tokio_postgres::Error },
+    #[error("PostgreSQL at {address} does not answer. Check DATABASE_URL, and that the server is running.")]
+    NoAnswer { address: String },
     #[error("PostgreSQL: {}{}", describe(.0), advice(.0))]
     Postgres(#[from] tokio_postgres::Error),
     #[error("the connection to PostgreSQL was lost")]
@@ -40,7 +42,7 @@ impl StoreError {
     /// Whether a new session is likely to get further.
     pub fn is_passing(&self) -> bool {
         match self {
-            Self::ConnectionLost | Self::Superseded => true,
+            Self::ConnectionLost | Self::NoAnswer { .. } | Self::Superseded => true,
             Self::Connect { error, .. } => error.code().is_none_or(is_passing_code),
             Self::Postgres(error) => match error.code() {
                 Some(code) => is_passing_code(code) && !is_disk_full(error),
@@ -54,6 +56,7 @@ impl StoreError {
     pub fn may_be_misconfiguration(&self) -> bool {
         match self {
             Self::Connect { error, .. } => error.code() != Some(&SqlState::CANNOT_CONNECT_NOW),
+            Self::NoAnswer { .. } => true,
             _ => self.has_code(&SqlState::READ_ONLY_SQL_TRANSACTION),
         }
     }

@@ -3,8 +3,11 @@
 use alloy_primitives::B256;
 use tokio_postgres::Client;
 
-use super::{Result, SchemaName, Session, number_at, to_sql};
-use crate::chain::{Blocks, Head, Level, RangeSet};
+use super::{Result, SchemaName, Session, names, number_at, to_sql};
+use crate::{
+    chain::{Blocks, Head, Level, RangeSet},
+    dataset::TABLES,
+};
 
 #[derive(Clone, Debug)]
 pub struct LedgerEntry {
@@ -51,8 +54,13 @@ pub(super) async fn read(client: &Client, schema: &SchemaName) -> Result<Ledger>
     Ok(Ledger { entries: client.query(&query, &[]).await?.iter().map(entry).collect() })
 }
 
+/// Looks in the partition itself, which may not be attached yet.
 pub(super) async fn stored_head(client: &Client, schema: &SchemaName, number: u64) -> Result<Option<Head>> {
-    let query = format!("SELECT hash, parent_hash FROM {} WHERE number = $1 LIMIT 1", schema.qualify("blocks"));
+    let partition =
+        format!("SELECT lower(blocks) FROM {} WHERE blocks @> $1::int8", schema.qualify("blockhaul_partitions"));
+    let Some(partition) = client.query_opt(&partition, &[&to_sql(number)]).await? else { return Ok(None) };
+    let blocks = schema.qualify(&names::leaf(TABLES[0], number_at(&partition, 0)));
+    let query = format!("SELECT hash, parent_hash FROM {blocks} WHERE number = $1 LIMIT 1");
     let row = client.query_opt(&query, &[&to_sql(number)]).await?;
     Ok(row.map(|row| Head { number, hash: hash_at(&row, 0), parent_hash: hash_at(&row, 1) }))
 }

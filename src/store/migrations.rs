@@ -1,6 +1,5 @@
 //! Recognises, creates and upgrades a chain's schema.
 
-use alloy_primitives::B256;
 use tokio_postgres::Client;
 
 use super::{ChainState, Ledger, Result, SchemaName, StoreError, chain_state, ledger};
@@ -16,7 +15,6 @@ const _: () = assert!(MIGRATIONS.len() == FORMAT_VERSION as usize);
 pub struct Inventory {
     pub chain: ChainState,
     pub ledger: Ledger,
-    pub genesis_hash: Option<B256>,
 }
 
 /// Only reads. `None` if no sync has begun in the schema; an error if it is not one that this version may use.
@@ -25,9 +23,7 @@ pub async fn inventory(client: &Client, schema: &SchemaName) -> Result<Option<In
         return Ok(None);
     }
     let Some(chain) = chain_state::read(client, schema).await? else { return Ok(None) };
-    let ledger = ledger::read(client, schema).await?;
-    let genesis_hash = ledger::stored_head(client, schema, 0).await?.map(|genesis| genesis.hash);
-    Ok(Some(Inventory { chain, ledger, genesis_hash }))
+    Ok(Some(Inventory { chain, ledger: ledger::read(client, schema).await? }))
 }
 
 /// The schemas of this database that blockhaul made.

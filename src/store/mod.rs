@@ -10,6 +10,7 @@ mod ledger;
 mod lock;
 mod migrations;
 mod names;
+mod notice;
 mod partitions;
 mod seal;
 mod session;
@@ -26,7 +27,7 @@ pub use migrations::{FORMAT_VERSION, Inventory, blockhaul_schemas, inventory};
 pub use names::SchemaName;
 pub use partitions::{Hooks, Partition, PartitionState};
 pub use session::{Claim, Session};
-pub use write::{Batch, Commit, NOTIFY_CHANNEL, Replacement, Target};
+pub use write::{Batch, Commit, Replacement, Target};
 
 pub type Result<T> = std::result::Result<T, StoreError>;
 

@@ -8,13 +8,18 @@ use super::{
     IndexPlan, Partition, PartitionState, Phase, Result, Session,
     index_plan::{self, Definition},
     names::{self, LONGEST_IDENTIFIER, quote},
+    notice::{self, Event},
 };
-use crate::dataset::{TABLES, Table};
+use crate::{
+    chain::Blocks,
+    dataset::{TABLES, Table},
+};
 
 impl Session {
-    /// Logs, freezes, indexes and attaches a partition that takes no more bulk writes. The last ones need no
-    /// statistics of their own, since [`Self::finish_tables`] is about to gather all.
-    pub async fn seal(&self, partition: &Partition, plan: &IndexPlan, analyze: bool) -> Result<()> {
+    /// Logs, freezes, indexes, analyses and attaches a partition that takes no more bulk writes.
+    pub async fn seal(&self, partition: &Partition, plan: &IndexPlan, is_last: bool) -> Result<()> {
+        // At the end of a first load, analysing the parents is about to cover it.
+        let analyze = !(is_last && partition.is_attached);
         // This also flushes the batches' commits, without which their rows could not be frozen.
         self.compact_ledger(&partition.blocks).await?;
         if partition.state == PartitionState::Unlogged {
@@ -26,16 +31,16 @@ impl Session {
             self.maintain(format!("VACUUM (FREEZE, TRUNCATE false) {leaf}")).await?;
             self.index_leaf(table, first_block, wanted).await?;
             if analyze {
-                self.maintain(format!("ANALYZE {leaf}")).await?;
+                self.maintain(analyze_sql(table, &leaf)).await?;
             }
             Ok::<_, super::StoreError>(())
         }))
         .await?;
+        let reset = |table| format!("ALTER TABLE {} RESET (autovacuum_enabled);", self.leaf(table, first_block));
+        self.alter(&TABLES.map(reset).concat()).await?;
         if !partition.is_attached {
-            self.build(self.attach_sql(&partition.blocks)).await?;
-        }
-        if analyze {
-            self.resume_autovacuum(first_block).await?;
+            self.build(self.attach_sql(&partition.blocks) + &self.announce_stored_sql(&partition.blocks).await?)
+                .await?;
         }
         self.set_state(partition, PartitionState::Sealed).await
     }
@@ -58,7 +63,7 @@ impl Session {
         let lacking = &lacking;
         let work = partitions.iter().map(|partition| async move {
             if partition.state != PartitionState::Sealed {
-                return self.seal(partition, plan, false).await;
+                return self.seal(partition, plan, true).await;
             }
             let tables = TABLES.iter().zip(&lacking.0);
             try_join_all(tables.map(|(table, wanted)| self.index_leaf(table, partition.blocks.start, wanted)))
@@ -73,9 +78,6 @@ impl Session {
         self.finish_parent(TABLES[0], blocks).await?;
         try_join_all(TABLES[1..].iter().zip(referencing).map(|(table, lacking)| self.finish_parent(table, lacking)))
             .await?;
-        for partition in &partitions {
-            self.resume_autovacuum(partition.blocks.start).await?;
-        }
         self.set_phase(Phase::Indexed).await
     }
 
@@ -90,8 +92,15 @@ impl Session {
             let _turn = self.adding_constraint.lock().await;
             self.build(definition.creation_sql(&parent)).await?;
         }
-        // Autovacuum never analyses a partitioned table. This covers its partitions too.
-        self.maintain(format!("ANALYZE {parent}")).await
+        // Autovacuum never analyses a partitioned table. This samples every partition again, so it must be worth it.
+        let has_outgrown = "
+            SELECT parent.reltuples <= 0 OR 1.2 * parent.reltuples < (
+                SELECT coalesce(sum(reltuples), 0) FROM pg_inherits JOIN pg_class ON oid = inhrelid WHERE inhparent = parent.oid)
+            FROM pg_class parent WHERE oid = $1::text::regclass";
+        if !lacking.is_empty() || self.worker().await?.query_one(has_outgrown, &[&parent]).await?.get(0) {
+            self.maintain(analyze_sql(table, &parent)).await?;
+        }
+        Ok(())
     }
 
     async fn index_leaf(&self, table: &Table, first_block: u64, wanted: &[Definition]) -> Result<()> {
@@ -119,9 +128,10 @@ impl Session {
         if keys.is_empty() { Ok(()) } else { self.alter(&keys).await }
     }
 
-    async fn resume_autovacuum(&self, first_block: u64) -> Result<()> {
-        let reset = |table| format!("ALTER TABLE {} RESET (autovacuum_enabled);", self.leaf(table, first_block));
-        self.alter(&TABLES.map(reset).concat()).await
+    async fn announce_stored_sql(&self, within: &Blocks) -> Result<String> {
+        let stored = self.ledger().await?.stored();
+        let parts = stored.runs().map(|run| run.start.max(within.start)..run.end.min(within.end));
+        Ok(parts.filter(|part| !part.is_empty()).map(|part| notice::sql(&self.schema, Event::Blocks, &part)).collect())
     }
 
     async fn definitions(&self, table: &str) -> Result<Vec<Definition>> {
@@ -159,6 +169,13 @@ impl Session {
             self.connections
         )
     }
+}
+
+/// Sorting a sample of calldata or signatures costs more than all other columns, and helps no plan.
+fn analyze_sql(table: &Table, relation: &str) -> String {
+    const OPAQUE: [&str; 7] = ["input", "data", "r", "s", "logs_bloom", "access_list", "authorization_list"];
+    let columns = table.columns.iter().filter(|column| !OPAQUE.contains(&column.name));
+    format!("ANALYZE {relation} ({})", columns.map(|column| quote(column.name)).collect::<Vec<_>>().join(", "))
 }
 
 /// `logs_topic1` becomes `logs_0_topic1`. A name that is too long or taken ends in a hash instead.

@@ -6,7 +6,7 @@ use std::sync::{
     atomic::{AtomicI64, Ordering::Relaxed},
 };
 
-use deadpool_postgres::{Connect, Manager, ManagerConfig, Object, Pool, PoolError};
+use deadpool_postgres::{Connect, Manager, ManagerConfig, Object, Pool, PoolError, Runtime};
 use futures::future::BoxFuture;
 use tokio::{
     sync::{Mutex, Semaphore, watch},
@@ -16,10 +16,10 @@ use tokio_postgres::{Client, Config};
 
 use super::{
     Hooks, IndexDdl, IndexPlan, Inventory, Result, SchemaName, Start, StoreError, WriterLock, chain_state,
-    connection::Database, lock, migrations, partitions,
+    connection::Database, ledger, lock, migrations, partitions,
 };
 
-use crate::dataset::TABLES;
+use crate::{chain::Head, dataset::TABLES};
 
 const OLDEST_SERVER: i32 = 14_0000;
 
@@ -58,6 +58,11 @@ impl Claim {
         migrations::inventory(&self.control, &self.lock.schema).await
     }
 
+    /// Only where there is an inventory.
+    pub async fn genesis(&self) -> Result<Option<Head>> {
+        ledger::stored_head(&self.control, &self.lock.schema, 0).await
+    }
+
     pub async fn hooks(&self) -> Result<Hooks> {
         partitions::hooks(&self.control, &self.lock.schema).await
     }
@@ -86,15 +91,17 @@ impl Claim {
     pub async fn into_session(mut self, chain_id: u64, start: Start, connections: usize) -> Result<Session> {
         self.migrate().await?;
         let epoch = chain_state::take_over(&self.control, chain_id, start).await?;
+        let timeout = Some(self.database.connect_timeout());
         let connector = Worker { database: self.database, lock: Arc::clone(&self.lock) };
         let manager = Manager::from_connect(Config::new(), connector, ManagerConfig::default());
-        let pool = Pool::builder(manager).max_size(2 * connections + 1).build().expect("no timeouts are set");
+        let pool =
+            Pool::builder(manager).max_size(2 * connections + 1).create_timeout(timeout).runtime(Runtime::Tokio1);
         Ok(Session {
             schema: self.lock.schema.clone(),
             lock: self.lock,
             control: Mutex::new(self.control),
             closed: self.closed,
-            pool,
+            pool: pool.build().expect("the timeout has its runtime"),
             builds: Semaphore::new(connections),
             adding_constraint: Mutex::new(()),
             connections,

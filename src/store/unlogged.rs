@@ -30,6 +30,15 @@ impl Session {
         Ok(emptied)
     }
 
+    /// For when a publication has appeared in the middle of an UNLOGGED load.
+    pub async fn log_partitions(&self) -> Result<()> {
+        for partition in self.partitions().await?.iter().filter(|partition| partition.state == PartitionState::Unlogged)
+        {
+            self.set_logged(partition).await?;
+        }
+        Ok(())
+    }
+
     /// A crash between two tables loses the sentinel too, so it is the last word on whether all were logged whole.
     pub(super) async fn set_logged(&self, partition: &Partition) -> Result<()> {
         let log = |table| format!("ALTER TABLE {} SET LOGGED", self.leaf(table, partition.blocks.start));

@@ -4,6 +4,7 @@ use deadpool_postgres::Transaction;
 
 use super::{
     Partition, PartitionState, Result, Session, StoreError,
+    notice::Event,
     partitions::{self, range_sql},
     to_sql,
 };
@@ -16,7 +17,7 @@ impl Session {
         let mut client = self.worker().await?;
         let transaction = client.transaction().await?;
         let epoch = self.delete_rows(&transaction, &partitions, blocks).await?;
-        self.notify(&transaction, "rollback", blocks).await?;
+        self.notify(&transaction, Event::Rollback, blocks).await?;
         transaction.commit().await?;
         self.set_epoch(epoch);
         Ok(())

@@ -1,19 +1,25 @@
 //! Binary COPY. A batch's rows and its ledger entry commit together or not at all.
 
+use std::time::Duration;
+
 use alloy_primitives::B256;
 use bytes::Bytes;
 use deadpool_postgres::Transaction;
 use futures::SinkExt;
-use serde::Serialize;
 use tokio_postgres::error::SqlState;
 
-use super::{Partition, Result, Session, StoreError, names::quote, to_sql};
+use super::{
+    Partition, Result, Session, StoreError,
+    names::quote,
+    notice::{self, Event},
+    to_sql,
+};
 use crate::{
     chain::Blocks,
     dataset::{Segment, TABLES, copy},
 };
 
-pub const NOTIFY_CHANNEL: &str = "blockhaul";
+const DEADLOCK_CHECK: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Copy, Debug)]
 pub enum Target {
@@ -54,32 +60,37 @@ pub struct Replacement {
     pub batches: Vec<Batch>,
 }
 
-/// The payload on [`NOTIFY_CHANNEL`].
-#[derive(Serialize)]
-struct Notice<'a> {
-    event: &'a str,
-    schema: &'a str,
-    first: u64,
-    last: u64,
-}
-
 impl Session {
     pub async fn write(&self, batch: &Batch, commit: Commit<impl Future<Output = bool>>) -> Result<()> {
         let mut client = self.worker().await?;
-        let transaction = client.transaction().await?;
-        match commit {
-            Commit::Bulk => {
-                let relax = async { Ok(transaction.batch_execute("SET LOCAL synchronous_commit = off").await?) };
-                tokio::try_join!(relax, self.copy(&transaction, batch, self.epoch()))?;
+        let mut transaction = client.transaction().await?;
+        let Commit::InOrder(turn) = commit else {
+            let relax = async { Ok(transaction.batch_execute("SET LOCAL synchronous_commit = off").await?) };
+            tokio::try_join!(relax, self.copy(&transaction, batch, self.epoch()))?;
+            return Ok(transaction.commit().await?);
+        };
+
+        self.copy(&transaction, batch, self.epoch()).await?;
+        let mut turn = std::pin::pin!(turn);
+        let is_turn = loop {
+            if let Ok(is_turn) = tokio::time::timeout(DEADLOCK_CHECK, &mut turn).await {
+                break is_turn;
             }
-            Commit::InOrder(turn) => {
+            // The batch before may be queued behind someone who waits for us: a deadlock that the server cannot see.
+            let is_in_the_way =
+                "SELECT FROM pg_locks WHERE NOT granted AND pg_backend_pid() = ANY (pg_blocking_pids(pid))";
+            if transaction.execute(is_in_the_way, &[]).await? > 0 {
+                transaction.rollback().await?;
+                let is_turn = turn.await;
+                transaction = client.transaction().await?;
                 self.copy(&transaction, batch, self.epoch()).await?;
-                self.notify(&transaction, "blocks", &batch.blocks()).await?;
-                if !turn.await {
-                    return Err(StoreError::Superseded);
-                }
+                break is_turn;
             }
+        };
+        if !is_turn {
+            return Err(StoreError::Superseded);
         }
+        self.notify(&transaction, Event::Blocks, &batch.blocks()).await?;
         Ok(transaction.commit().await?)
     }
 
@@ -92,22 +103,18 @@ impl Session {
         let record = "INSERT INTO blockhaul_reorgs (first_block, depth, old_hash, new_hash) VALUES ($1, $2, $3, $4)";
         let (first, depth) = (to_sql(orphaned.start), to_sql(orphaned.end - orphaned.start));
         transaction.execute(record, &[&first, &depth, &old_hash.as_slice(), &new_hash.as_slice()]).await?;
-        self.notify(&transaction, "reorg", orphaned).await?;
+        self.notify(&transaction, Event::Reorg, orphaned).await?;
         for batch in batches {
             self.copy(&transaction, batch, epoch).await?;
-            self.notify(&transaction, "blocks", &batch.blocks()).await?;
+            self.notify(&transaction, Event::Blocks, &batch.blocks()).await?;
         }
         transaction.commit().await?;
         self.set_epoch(epoch);
         Ok(())
     }
 
-    pub(super) async fn notify(&self, transaction: &Transaction<'_>, event: &str, blocks: &Blocks) -> Result<()> {
-        let notice = Notice { event, schema: self.schema.as_str(), first: blocks.start, last: blocks.end - 1 };
-        let payload = serde_json::to_string(&notice).expect("a struct of text and numbers serialises");
-        let notify = transaction.prepare_cached("SELECT pg_notify($1, $2)").await?;
-        transaction.execute(&notify, &[&NOTIFY_CHANNEL, &payload]).await?;
-        Ok(())
+    pub(super) async fn notify(&self, transaction: &Transaction<'_>, event: Event, blocks: &Blocks) -> Result<()> {
+        Ok(transaction.batch_execute(&notice::sql(&self.schema, event, blocks)).await?)
     }
 
     async fn copy(&self, transaction: &Transaction<'_>, batch: &Batch, epoch: i64) -> Result<()> {

@@ -1,55 +1,88 @@
 //! Fast sync: final blocks, out of order, into tables without indexes.
 
 use super::{
-    Context, FastSync, Result, layout,
+    Context, FastSync, Result,
+    layout::{self, Kind},
     pipeline::{Pipeline, Policy},
 };
 use crate::{
-    chain::{Blocks, RangeSet, Span},
+    chain::{Blocks, Head, RangeSet, Span},
     observe::Mode,
-    store::{PartitionState, Phase},
+    store::{Partition, PartitionState, Phase},
 };
 
 /// Of JSON. Less than this goes into indexed tables faster than a partition can be set up and sealed.
 const WORTH_BARE_TABLES: u64 = 64 << 20;
+/// Of JSON. Shortening a partition scans it while readers wait, which at this size takes about a second.
+const QUICK_TO_SCAN: u64 = 4 << 30;
+
+/// The blocks that fast sync is to hold.
+struct Goal {
+    wanted: Blocks,
+    /// The bytes of JSON in one of them.
+    weight: usize,
+    /// A second answer for the last, where no stored successor will vouch for it.
+    last: Option<Head>,
+}
 
 /// Returns the schema's phase afterwards.
 pub(super) async fn load(context: &Context<'_>, settings: FastSync, wanted: Blocks, phase: Phase) -> Result<Phase> {
     let Context { source, session, hooks, .. } = context;
     let stored = session.ledger().await?.stored();
-    let missing = stored.missing(&wanted);
-    let Some(first_gap) = missing.first() else { return Ok(phase) };
-    let count: u64 = missing.iter().map(|gap| gap.end - gap.start).sum();
+    let Some(first_gap) = stored.missing(&wanted).into_iter().next() else { return Ok(phase) };
     let (weight, last) = tokio::try_join!(sample_weight(context, first_gap.start..wanted.end), async {
         Ok(source.header(wanted.end - 1).await?)
     })?;
+    let goal = Goal { last: last.filter(|_| !stored.contains(wanted.end)), wanted, weight };
+    tracing::info!("fast sync of {}: {} to load", Span(&goal.wanted), stored.count_missing(&goal.wanted));
 
     let state = if settings.is_unlogged { PartitionState::Unlogged } else { PartitionState::Bare };
-    let has_unsealed = session.partitions().await?.iter().any(|partition| partition.state != PartitionState::Sealed);
-    let is_large = count.saturating_mul(weight as u64) >= WORTH_BARE_TABLES;
-    let policy = if !session.parents_have_indexes().await? {
-        Policy::Bulk { state, attached: true }
-    } else if (is_large || has_unsealed) && !hooks.has_triggers && !hooks.is_published {
-        make_room(context, &stored, &wanted).await?;
-        Policy::Bulk { state, attached: false }
-    } else {
-        Policy::InOrder
-    };
-    let phase = if policy == Policy::InOrder {
-        context.finish_tables(phase).await?
-    } else {
-        session.set_phase(Phase::Loading).await?;
-        Phase::Loading
-    };
-
-    let how = if policy == Policy::InOrder { ", into the indexed tables" } else { "" };
-    tracing::info!("fast sync of {}: {count} to load{how}", Span(&wanted));
-    let mut pipeline = Pipeline::new(context, policy, weight).await?;
-    if let Some(last) = last.filter(|last| stored.count_within(&(last.number..wanted.end + 1)) < 2) {
-        pipeline.expect_hash(last.number, last.hash)?;
+    let is_attached = !session.parents_have_indexes().await?;
+    if !is_attached {
+        let is_watched = hooks.has_triggers || hooks.is_published;
+        if !is_watched && goal.is_large(&stored) {
+            make_room(context, &stored, &goal).await?;
+        }
+        let partitions = session.partitions().await?;
+        let is_sealed = |partition: &&Partition| partition.state == PartitionState::Sealed;
+        let indexed: RangeSet = partitions.iter().filter(is_sealed).map(|partition| partition.blocks.clone()).collect();
+        let has_bare = partitions.iter().any(|partition| !is_sealed(&partition));
+        if is_watched || !has_bare && !goal.is_large(&stored.runs().chain(indexed.runs()).collect()) {
+            tracing::info!("they go into the indexed tables, in order");
+            let phase = context.finish_tables(phase).await?;
+            goal.pipeline(context, Policy::InOrder).await?.load(goal.wanted.clone(), Mode::Fast).await?;
+            return Ok(phase);
+        }
+        // Readers may be following these partitions, so they get their blocks in order, and announced.
+        let mut pipeline = goal.pipeline(context, Policy::InOrder).await?;
+        for run in indexed.runs() {
+            pipeline.load(run.start.max(goal.wanted.start)..run.end.min(goal.wanted.end), Mode::Fast).await?;
+        }
     }
-    pipeline.load(wanted, Mode::Fast).await?;
-    Ok(phase)
+    session.set_phase(Phase::Loading).await?;
+    goal.pipeline(context, Policy::Bulk(Kind { state, is_attached }))
+        .await?
+        .load(goal.wanted.clone(), Mode::Fast)
+        .await?;
+    Ok(Phase::Loading)
+}
+
+impl Goal {
+    fn bytes(&self, blocks: u64) -> u64 {
+        blocks.saturating_mul(self.weight as u64)
+    }
+
+    fn is_large(&self, apart_from: &RangeSet) -> bool {
+        self.bytes(apart_from.count_missing(&self.wanted)) >= WORTH_BARE_TABLES
+    }
+
+    async fn pipeline<'a>(&self, context: &'a Context<'a>, policy: Policy) -> Result<Pipeline<'a>> {
+        let mut pipeline = Pipeline::new(context, policy, self.weight).await?;
+        if let Some(last) = self.last {
+            pipeline.expect_hash(last.number, last.hash)?;
+        }
+        Ok(pipeline)
+    }
 }
 
 /// Samples as far as the first partition may reach.
@@ -60,14 +93,15 @@ pub(super) async fn sample_weight(context: &Context<'_>, blocks: Blocks) -> Resu
     Ok(context.source.sample_weight(&numbers).await?)
 }
 
-/// A partition that was sealed partly filled keeps its bounds, and blocks within them would load at the pace of its
-/// indexes. It is cut short where more is to come than it holds, which pays for the scan.
-async fn make_room(context: &Context<'_>, stored: &RangeSet, wanted: &Blocks) -> Result<()> {
+/// A partition that was sealed partly filled keeps its bounds, and blocks within them load at the pace of its indexes.
+/// It is cut short where it holds little, and more than that is to come.
+async fn make_room(context: &Context<'_>, stored: &RangeSet, goal: &Goal) -> Result<()> {
     for partition in context.session.partitions().await? {
         let Blocks { start, end } = partition.blocks;
         let Some(tail) = stored.missing(&partition.blocks).pop().filter(|gap| gap.end == end) else { continue };
-        let to_come = end.min(wanted.end).saturating_sub(tail.start.max(wanted.start));
-        if partition.state == PartitionState::Sealed && to_come > tail.start - start {
+        let (held, to_come) =
+            (tail.start - start, end.min(goal.wanted.end).saturating_sub(tail.start.max(goal.wanted.start)));
+        if partition.state == PartitionState::Sealed && to_come > held && goal.bytes(held) <= QUICK_TO_SCAN {
             context.session.shorten_partition(&partition, tail.start).await?;
         }
     }

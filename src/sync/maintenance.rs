@@ -8,95 +8,90 @@ use super::{
     reorg,
 };
 use crate::{
-    chain::Head,
+    chain::{Blocks, Head},
     observe::{Mode, Stage, units},
     runtime::Backoff,
     source::rpc::{Heads, RpcError},
 };
 
-/// How long a block that the node has announced may be missing, or fail to link, before that counts as lasting.
+/// How long the next block may be missing, or fail to link, before that counts as lasting.
 const PATIENCE: Duration = Duration::from_secs(20);
-const BETWEEN_ATTEMPTS: Backoff = Backoff { first: Duration::from_millis(10), longest: Duration::from_secs(1) };
-const BLOCKS_PER_COMPACTION: u64 = 256;
+const BETWEEN_ATTEMPTS: Backoff = Backoff { first: Duration::from_millis(10), longest: Duration::from_secs(2) };
 
 struct Follower<'a> {
     context: &'a Context<'a>,
+    wanted: Blocks,
+    heads: Heads<'a>,
     pipeline: Pipeline<'a>,
-    /// The ledger is compact below this block.
-    compacted: u64,
+    has_caught_up: bool,
+    setback: Option<Setback>,
+}
+
+/// Failures since the stored tip last moved.
+struct Setback {
+    tip: Option<u64>,
+    since: Instant,
+    count: u32,
 }
 
 /// Returns only at `END_BLOCK`, or with an error.
 pub(super) async fn follow(context: &Context<'_>) -> Result<()> {
-    let end = context.job.end_block.map_or(u64::MAX, |last| last + 1);
-    let Some(first_gap) = context.session.ledger().await?.stored().missing(&(context.start..end)).into_iter().next()
-    else {
+    let wanted = context.start..context.job.end_block.map_or(u64::MAX, |last| last + 1);
+    let Some(first_gap) = context.session.ledger().await?.stored().missing(&wanted).into_iter().next() else {
         return Ok(());
     };
     tracing::info!("maintenance mode from block {}", first_gap.start);
-    let mut heads = Heads::new(context.source, context.job.subscription.as_ref());
-    let mut head = heads.next().await?;
-    let backlog = first_gap.start..first_gap.end.min(head.number.saturating_add(1));
+    let backlog = first_gap.start..first_gap.end.min(context.source.latest().await?.number.saturating_add(1));
     let weight = if backlog.is_empty() { ASSUMED_WEIGHT } else { fast::sample_weight(context, backlog).await? };
-    let pipeline = Pipeline::new(context, Policy::InOrder, weight).await?;
-    let mut follower = Follower { context, pipeline, compacted: first_gap.start };
-
-    let mut has_caught_up = false;
-    let mut setback: Option<(u64, Instant, u32)> = None;
+    let mut follower = Follower {
+        context,
+        wanted,
+        heads: Heads::new(context.source, context.job.subscription.as_ref()),
+        pipeline: Pipeline::new(context, Policy::InOrder, weight).await?,
+        has_caught_up: false,
+        setback: None,
+    };
     loop {
-        match follower.advance(head, end).await {
-            Ok(()) if follower.pipeline.stored().missing(&(context.start..end)).is_empty() => return Ok(()),
-            Ok(()) => {
-                context.progress.enter(Stage::AtTip);
-                if !std::mem::replace(&mut has_caught_up, true) {
-                    report_catch_up(context, head);
-                }
-                setback = None;
-                head = next_head(&mut heads).await?;
-            }
-            Err(error) => {
-                let block = follower.recover(error).await?;
-                let (_, since, count) =
-                    setback.filter(|last| last.0 == block.0).unwrap_or((block.0, Instant::now(), 0));
-                if since.elapsed() > PATIENCE {
-                    return Err(block.1);
-                }
-                setback = Some((block.0, since, count + 1));
-                if count > 0 {
-                    BETWEEN_ATTEMPTS.wait(count).await;
-                }
-                head = context.source.latest().await?;
-            }
+        match follower.step().await {
+            Ok(true) => return Ok(()),
+            Ok(false) => follower.setback = None,
+            Err(error) => follower.recover(error).await?,
         }
     }
-}
-
-/// A node may be down for longer than a bulk load would wait.
-async fn next_head(heads: &mut Heads<'_>) -> Result<Head> {
-    loop {
-        match heads.next().await {
-            Err(error @ (RpcError::Outage { .. } | RpcError::Call { .. })) => {
-                tracing::warn!("still waiting for the node: {error}");
-                tokio::time::sleep(Duration::from_secs(2)).await;
-            }
-            head => return Ok(head?),
-        }
-    }
-}
-
-fn report_catch_up(context: &Context<'_>, head: Head) {
-    let tally = context.progress.snapshot().maintenance;
-    let rates = units::rates(tally.blocks, tally.json_bytes, tally.time);
-    let (blocks, time) = (units::count(tally.blocks), units::duration(tally.time));
-    tracing::info!(block = head.number, "at the tip; maintenance mode loaded {blocks} blocks in {time} ({rates})");
 }
 
 impl Follower<'_> {
-    async fn advance(&mut self, head: Head, end: u64) -> Result<()> {
-        let wanted = self.context.start..end.min(head.number.saturating_add(1));
-        self.pipeline.load(wanted, Mode::Maintenance).await?;
+    /// Goes as far as the next head, and tells whether that was the end.
+    async fn step(&mut self) -> Result<bool> {
+        let head = match self.setback {
+            None => self.heads.next().await?,
+            // Near the tip, a missing block or a broken link is how a reorg shows.
+            Some(_) => {
+                self.handle_reorg().await?;
+                self.context.source.latest().await?
+            }
+        };
+        self.pipeline
+            .load(self.wanted.start..self.wanted.end.min(head.number.saturating_add(1)), Mode::Maintenance)
+            .await?;
+        if self.pipeline.stored().missing(&self.wanted).is_empty() {
+            // No successor will vouch for the last block.
+            return Ok(!self.handle_reorg().await?);
+        }
+        if self.contradicts(head).await? {
+            self.handle_reorg().await?;
+        }
+        self.context.progress.enter(Stage::AtTip);
+        if !std::mem::replace(&mut self.has_caught_up, true) {
+            self.report_catch_up(head);
+        }
+        // Just after a commit, the next block is furthest off.
+        self.pipeline.provide_next_partition().await?;
+        Ok(false)
+    }
 
-        // A head at or below the stored tip is a lagging node's, unless its hash differs.
+    /// A head at or below the stored tip is a lagging node's, unless its hash differs.
+    async fn contradicts(&self, head: Head) -> Result<bool> {
         let stored_hash = match self.pipeline.stored().last() {
             Some(tip) if head.number == tip => self.pipeline.tip_hash(),
             Some(tip) if head.number < tip => {
@@ -104,27 +99,45 @@ impl Follower<'_> {
             }
             _ => None,
         };
-        if stored_hash.is_some_and(|hash| hash != head.hash) && reorg::handle(self.context).await? {
-            self.reset().await?;
-        }
-        self.tidy().await
+        Ok(stored_hash.is_some_and(|hash| hash != head.hash))
     }
 
-    /// Near the tip these errors are how a reorg or a lagging backend shows. Returns the block at fault with the error,
-    /// if it is worth another attempt.
-    async fn recover(&mut self, error: SyncError) -> Result<(u64, SyncError)> {
-        let block = match &error {
-            SyncError::BrokenLink { block, .. } => *block,
-            SyncError::Rpc(RpcError::Block { number, rejection, .. }) if rejection.is_absence() => *number,
+    async fn handle_reorg(&mut self) -> Result<bool> {
+        let has_replaced = reorg::handle(self.context).await?;
+        if has_replaced {
+            self.reset().await?;
+        }
+        Ok(has_replaced)
+    }
+
+    /// Gives the error back unless another attempt is worth it.
+    async fn recover(&mut self, error: SyncError) -> Result<()> {
+        let is_outage = matches!(&error, SyncError::Rpc(cause) if cause.is_outage());
+        let failed_block = match &error {
+            SyncError::BrokenLink { block, .. } => Some(*block),
+            SyncError::Rpc(RpcError::Block { number, rejection, .. }) if rejection.is_absence() => Some(*number),
+            _ if is_outage => None,
             _ => return Err(error),
         };
-        if self.context.session.ledger().await?.tip().is_some_and(|(tip, _)| block <= tip) {
+        self.reset().await?;
+        let tip = self.pipeline.stored().last();
+        let mut setback = self.setback.take().filter(|setback| setback.tip == tip).unwrap_or(Setback {
+            tip,
+            since: Instant::now(),
+            count: 0,
+        });
+        if is_outage {
+            // A node may be down for longer than a bulk load would wait.
+            tracing::warn!("still waiting for the node: {error}");
+            setback.since = Instant::now();
+        } else if failed_block <= tip || setback.since.elapsed() > PATIENCE {
             return Err(error);
         }
-        tracing::debug!("{error}");
-        reorg::handle(self.context).await?;
-        self.reset().await?;
-        Ok((block, error))
+        if setback.count > 0 {
+            BETWEEN_ATTEMPTS.wait(setback.count).await;
+        }
+        self.setback = Some(Setback { count: setback.count + 1, ..setback });
+        Ok(())
     }
 
     async fn reset(&mut self) -> Result<()> {
@@ -132,16 +145,10 @@ impl Follower<'_> {
         Ok(())
     }
 
-    /// Runs just after a commit, when the next block is furthest off.
-    async fn tidy(&mut self) -> Result<()> {
-        let Some(tip) = self.pipeline.stored().last() else { return Ok(()) };
-        if tip >= self.compacted + BLOCKS_PER_COMPACTION {
-            for partition in self.pipeline.partitions().iter().filter(|partition| partition.blocks.end > self.compacted)
-            {
-                self.context.session.compact_ledger(&partition.blocks).await?;
-            }
-            self.compacted = tip;
-        }
-        self.pipeline.create_ahead().await
+    fn report_catch_up(&self, head: Head) {
+        let tally = self.context.progress.snapshot().maintenance;
+        let rates = units::rates(tally.blocks, tally.json_bytes, tally.time);
+        let (blocks, time) = (units::count(tally.blocks), units::duration(tally.time));
+        tracing::info!(block = head.number, "at the tip; maintenance mode loaded {blocks} blocks in {time} ({rates})");
     }
 }

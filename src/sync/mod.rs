@@ -7,6 +7,7 @@ mod fast;
 mod job;
 mod layout;
 mod maintenance;
+mod mend;
 mod pipeline;
 mod queue;
 mod reorg;

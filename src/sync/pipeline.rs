@@ -10,7 +10,8 @@ use tokio::{
 use tracing::Instrument;
 
 use super::{
-    Context, Result, SyncError, layout,
+    Context, Result, SyncError,
+    layout::{Kind, Layout},
     queue::{self, Fetched, WriteQueue},
     seams::{Broken, Seams},
 };
@@ -20,18 +21,19 @@ use crate::{
     observe::{Mode, Stage, Tally},
     runtime::{Buffer, Reservation, cpu},
     source::rpc::{RpcError, RpcSource},
-    store::{Batch, Commit, Partition, PartitionState, Target},
+    store::{Batch, Commit, PartitionState, Target},
 };
 
 /// Of JSON. Small enough for every node's reply limit, and for the processor's cache.
 const BYTES_PER_FETCH: usize = 3 << 20;
 /// Until blocks have been seen, about mainnet's.
 pub(super) const ASSUMED_WEIGHT: usize = 1 << 20;
+const COMMITS_PER_COMPACTION: u32 = 64;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Policy {
     /// Out of order, into new partitions without indexes that are sealed as they fill.
-    Bulk { state: PartitionState, attached: bool },
+    Bulk(Kind),
     /// Committed in order, into indexed tables.
     InOrder,
 }
@@ -43,7 +45,8 @@ pub(super) struct Pipeline<'a> {
     buffer: Arc<Buffer>,
     stored: RangeSet,
     seams: Seams,
-    partitions: Vec<Partition>,
+    layout: Layout<'a>,
+    commits_since_compaction: u32,
     /// The bytes of JSON in a recent block.
     weight: usize,
     /// How many fetches may be under way. Grows for as long as the cores wait for the node.
@@ -81,7 +84,8 @@ impl<'a> Pipeline<'a> {
             buffer: Buffer::new(context.job.buffer_bytes),
             stored: ledger.stored(),
             seams,
-            partitions: context.session.partitions().await?,
+            layout: Layout::read(context, if let Policy::Bulk(kind) = policy { kind } else { Kind::INDEXED }).await?,
+            commits_since_compaction: 0,
             weight,
             lookahead: 8 + 2 * cpu::cores(),
         })
@@ -93,10 +97,6 @@ impl<'a> Pipeline<'a> {
 
     pub(super) fn weight(&self) -> usize {
         self.weight
-    }
-
-    pub(super) fn partitions(&self) -> &[Partition] {
-        &self.partitions
     }
 
     pub(super) fn tip_hash(&self) -> Option<B256> {
@@ -157,6 +157,7 @@ impl<'a> Pipeline<'a> {
                 Some(written) = run.writes.join_next() => {
                     let (blocks, tally) = joined(written)?;
                     self.context.progress.stored(mode, &tally, blocks.end - 1);
+                    self.compact_ledger(&blocks).await?;
                     self.stored.insert(blocks);
                     self.start_seals(run);
                 }
@@ -175,7 +176,7 @@ impl<'a> Pipeline<'a> {
         while run.fetches.len() < self.lookahead
             && let Some((&start, &gap_end)) = run.unfetched.first_key_value()
         {
-            let partition = self.partition_of(start).await?;
+            let partition = self.layout.provide(start, self.weight).await?;
             let most = (self.bytes_per_fetch() / self.weight.max(1)) as u64;
             let blocks = start..gap_end.min(partition.end).min(start + most.clamp(1, source.blocks_per_request()));
             let Some(reservation) = self.buffer.try_reserve(start, self.weight * blocks.clone().count()) else { break };
@@ -222,10 +223,8 @@ impl<'a> Pipeline<'a> {
             let Some(fetched) = run.queue.take_run(from, is_urgent) else { return };
 
             let tally = tally(&fetched);
-            let is_direct = self.policy != Policy::InOrder && !hooks.has_triggers;
-            let is_detached =
-                |partition: &Partition| partition.blocks.start == fetched[0].partition && !partition.is_attached;
-            let is_direct = is_direct || self.partitions.iter().any(is_detached);
+            let is_detached = self.layout.find(fetched[0].partition).is_some_and(|partition| !partition.is_attached);
+            let is_direct = is_detached || self.policy != Policy::InOrder && !hooks.has_triggers;
             let target = if is_direct { Target::Partition(fetched[0].partition) } else { Target::Parents };
             let (segments, reservations): (_, Vec<_>) = fetched.into_iter().map(|f| (f.segment, f.reservation)).unzip();
             let batch = Batch { segments, target };
@@ -255,51 +254,34 @@ impl<'a> Pipeline<'a> {
             return;
         }
         let is_last = self.stored.missing(&run.wanted).is_empty();
-        for partition in self.partitions.iter_mut().filter(|partition| partition.state != PartitionState::Sealed) {
+        for partition in self.layout.partitions.iter_mut().filter(|partition| partition.state != PartitionState::Sealed)
+        {
             let share = partition.blocks.start.max(run.wanted.start)..partition.blocks.end.min(run.wanted.end);
             if self.stored.missing(&share).is_empty() {
                 let (session, indexes) = (Arc::clone(self.context.session), Arc::clone(&self.context.indexes));
                 let full = partition.clone();
-                run.seals.spawn(async move { Ok(session.seal(&full, &indexes, !is_last).await?) }.in_current_span());
+                run.seals.spawn(async move { Ok(session.seal(&full, &indexes, is_last).await?) }.in_current_span());
                 partition.state = PartitionState::Sealed;
             }
         }
     }
 
-    /// The range of the partition that holds `block`, which is created if there is none.
-    pub(super) async fn partition_of(&mut self, block: u64) -> Result<Blocks> {
-        if let Some(partition) = self.partitions.iter().rev().find(|partition| partition.blocks.contains(&block)) {
-            return Ok(partition.blocks.clone());
-        }
-        let partition = self.new_partition(block);
-        self.context.session.create_partition(&partition).await?;
-        self.partitions.push(partition.clone());
-        Ok(partition.blocks)
-    }
-
-    /// Creates the next partition once the tip nears the end of its own, unless that would mean waiting for a lock.
-    pub(super) async fn create_ahead(&mut self) -> Result<()> {
-        let Some(tip) = self.stored.last() else { return Ok(()) };
-        let Some(Blocks { start, end }) =
-            self.partitions.iter().map(|p| p.blocks.clone()).max_by_key(|blocks| blocks.end)
-        else {
-            return Ok(());
-        };
-        if tip >= start && end - tip <= (end - start).div_ceil(10) + 1 {
-            let partition = self.new_partition(end);
-            if self.context.session.try_create_partition(&partition).await? {
-                self.partitions.push(partition);
-            }
+    /// Sealing does this for bulk loads.
+    async fn compact_ledger(&mut self, written: &Blocks) -> Result<()> {
+        self.commits_since_compaction += 1;
+        if self.policy == Policy::InOrder
+            && let Some(partition) = self.layout.find(written.start)
+            && (partition.blocks.end == written.end || self.commits_since_compaction >= COMMITS_PER_COMPACTION)
+        {
+            self.commits_since_compaction = 0;
+            self.context.session.compact_ledger(&partition.blocks).await?;
         }
         Ok(())
     }
 
-    fn new_partition(&self, start: u64) -> Partition {
-        let blocks = layout::next_range(start, self.context.job.partition_blocks, self.weight, &self.partitions);
-        match self.policy {
-            Policy::Bulk { state, attached } => Partition { blocks, state, is_attached: attached },
-            Policy::InOrder => Partition { blocks, state: PartitionState::Sealed, is_attached: true },
-        }
+    pub(super) async fn provide_next_partition(&mut self) -> Result<()> {
+        let Some(tip) = self.stored.last() else { return Ok(()) };
+        self.layout.provide_ahead(tip, self.weight).await
     }
 }
 

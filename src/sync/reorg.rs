@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use futures::{StreamExt, stream};
 
-use super::{Context, Result, SyncError, pipeline, seams::Seams};
+use super::{Context, Job, Result, SyncError, pipeline, seams::Seams};
 use crate::{
     chain::{Blocks, Span},
     runtime::Reservation,
@@ -25,21 +25,7 @@ pub(super) async fn handle(context: &Context<'_>) -> Result<bool> {
     let top = source.latest().await?.number.min(tip);
     let Some(first) = first_orphan(context, run.start..top + 1).await? else { return Ok(false) };
 
-    let Some(ancestor) = first.checked_sub(1) else {
-        let advice = "Choose another DATABASE_SCHEMA, or drop this schema to start over.";
-        return Err(SyncError::Unfit(format!(
-            "the node's genesis is no longer that of schema {}. {advice}",
-            job.schema
-        )));
-    };
-    let depth = tip - ancestor;
-    if !job.handles_reorgs || depth > job.max_reorg_depth {
-        let reason = match job.handles_reorgs {
-            true => format!("MAX_REORG_DEPTH is {}", job.max_reorg_depth),
-            false => "AUTO_HANDLE_REORGS is false".into(),
-        };
-        return Err(SyncError::ReorgRefused { ancestor, depth, reason });
-    }
+    let (ancestor, depth) = (permit(job, &(first..tip + 1))?, tip + 1 - first);
 
     let partitions = session.partitions().await?;
     let batches = match fetch_replacements(context, &partitions, first..top + 1).await {
@@ -63,9 +49,27 @@ pub(super) async fn handle(context: &Context<'_>) -> Result<bool> {
     Ok(true)
 }
 
+/// Returns the last block that stays, if the settings allow these to go.
+pub(super) fn permit(job: &Job, orphaned: &Blocks) -> Result<u64> {
+    let Some(ancestor) = orphaned.start.checked_sub(1) else {
+        let advice = "Choose another DATABASE_SCHEMA, or drop this schema to start over.";
+        return Err(SyncError::Unfit(format!(
+            "the node's genesis is no longer that of schema {}. {advice}",
+            job.schema
+        )));
+    };
+    let depth = orphaned.end - orphaned.start;
+    let reason = match job.handles_reorgs {
+        true if depth <= job.max_reorg_depth => return Ok(ancestor),
+        true => format!("MAX_REORG_DEPTH is {}", job.max_reorg_depth),
+        false => "AUTO_HANDLE_REORGS is false".into(),
+    };
+    Err(SyncError::ReorgRefused { ancestor, depth, reason })
+}
+
 /// The lowest of these stored blocks that the node's chain does not have. Most forks are shallow, so the search starts
 /// at the top with steps that double.
-async fn first_orphan(context: &Context<'_>, stored: Blocks) -> Result<Option<u64>> {
+pub(super) async fn first_orphan(context: &Context<'_>, stored: Blocks) -> Result<Option<u64>> {
     let (mut kept_below, mut orphaned_from) = (stored.start, stored.end);
     let mut step = 1;
     while kept_below < orphaned_from {

@@ -5,11 +5,13 @@ use std::{sync::Arc, time::Duration};
 use tokio::time::{Instant, timeout};
 
 use super::{
-    Context, Job, Result, SyncError, fast, maintenance, reorg,
+    Context, Job, Result, SyncError, fast, maintenance,
+    mend::BrokenLinks,
+    reorg,
     survey::{self, Heights},
 };
 use crate::{
-    chain::{Blocks, RangeSet, Span},
+    chain::{RangeSet, Span},
     observe::{Progress, Stage},
     runtime::{Backoff, Throttled},
     source::rpc::RpcSource,
@@ -19,9 +21,6 @@ use crate::{
 const RECONNECT: Backoff = Backoff { first: Duration::from_millis(50), longest: Duration::from_secs(5) };
 /// How long to wait for a server that may no longer answer.
 const PARTING: Duration = Duration::from_secs(2);
-const LINK_ATTEMPTS: u32 = 6;
-/// More than one fetch carries, so that an orphaned fetch goes whole.
-const LINK_REACH: u64 = 64;
 
 #[derive(Default)]
 pub struct Outcome {
@@ -37,17 +36,11 @@ pub struct Supervisor<'a> {
     heights: Heights,
     lock: Arc<WriterLock>,
     writers: usize,
-    /// Known once a session has begun: the first block, and what was stored then.
-    began_with: Option<(Start, RangeSet)>,
-    broken_link: Option<BrokenLink>,
-}
-
-struct BrokenLink {
-    block: u64,
-    /// In a row, without the ledger having grown past `most_stored` blocks.
-    count: u32,
-    most_stored: u64,
-    is_mended: bool,
+    /// Known once a session has begun.
+    start: Option<Start>,
+    /// What was stored when the first one did.
+    stored_before: RangeSet,
+    broken_links: BrokenLinks,
 }
 
 struct Opened {
@@ -68,8 +61,9 @@ impl<'a> Supervisor<'a> {
             progress,
             lock: Arc::new(WriterLock::new(job.schema.clone())),
             writers: job.writers,
-            began_with: None,
-            broken_link: None,
+            start: None,
+            stored_before: RangeSet::default(),
+            broken_links: BrokenLinks::default(),
         })
     }
 
@@ -89,7 +83,7 @@ impl<'a> Supervisor<'a> {
             };
             ledger = timeout(PARTING, part).await.ok().flatten();
         }
-        Ok(Outcome { was_interrupted: ended?, held: self.began_with.map(|(start, _)| start).zip(ledger) })
+        Ok(Outcome { was_interrupted: ended?, held: self.start.zip(ledger) })
     }
 
     async fn run_sessions(&mut self, database: &Database, current: &mut Option<Arc<Session>>) -> Result<()> {
@@ -103,13 +97,13 @@ impl<'a> Supervisor<'a> {
             failures = if began.elapsed() > 2 * RECONNECT.longest { 1 } else { failures + 1 };
             match (&error, &*current) {
                 (&SyncError::BrokenLink { block, .. }, Some(session)) => {
-                    if !self.note_broken_link(session, block).await {
+                    if !self.broken_links.note(session, block, &self.stored_before).await {
                         return Err(error);
                     }
                     tracing::warn!(block, "the parent link of block {block} is broken; fetching both sides again");
                 }
                 (SyncError::Store(cause), _) if cause.is_passing() => {
-                    if self.began_with.is_none() && cause.may_be_misconfiguration() {
+                    if self.start.is_none() && cause.may_be_misconfiguration() {
                         return Err(error);
                     }
                     if cause.is_out_of_connections() {
@@ -118,7 +112,6 @@ impl<'a> Supervisor<'a> {
                     if warning.is_due() {
                         tracing::warn!("reconnecting to the database: {error}");
                     }
-                    failures = if current.is_some() { failures.min(4) } else { failures };
                 }
                 _ => return Err(error),
             }
@@ -146,10 +139,10 @@ impl<'a> Supervisor<'a> {
             for blocks in session.forget_emptied_partitions().await? {
                 tracing::warn!("a server crash emptied the UNLOGGED partition for {}; loading it again", Span(&blocks));
             }
-            if let Some(link) = self.broken_link.as_mut().filter(|link| !link.is_mended) {
-                mend(&context, link.block, LINK_REACH << (link.count - 1)).await?;
-                link.is_mended = true;
+            if hooks.is_published {
+                session.log_partitions().await?;
             }
+            self.broken_links.mend(&context, &self.stored_before).await?;
             context.work(phase, self.heights).await
         };
         let mut work = std::pin::pin!(work);
@@ -169,6 +162,7 @@ impl<'a> Supervisor<'a> {
         let Self { job, source, heights, .. } = &*self;
         let mut claim = Claim::take(database, &self.lock).await?;
         let held = claim.inventory().await?;
+        let genesis = if held.is_some() { claim.genesis().await? } else { None };
         let hooks = claim.hooks().await?;
         if hooks.is_published && job.fast_sync.is_some_and(|fast| fast.is_unlogged) {
             let reason =
@@ -176,18 +170,18 @@ impl<'a> Supervisor<'a> {
             return Err(SyncError::Unfit(format!("FAST_SYNC_UNLOGGED cannot be used here: {reason}. Unset it.")));
         }
         let survey = async {
-            if let Some((start, _)) = self.began_with {
+            if let Some(start) = self.start {
                 return Ok(start);
             }
             if let Some(held) = &held {
-                survey::check_same_chain(job, source, *heights, held).await?;
+                survey::check_same_chain(job, source, *heights, held, genesis).await?;
             }
             survey::start(job, source, *heights, held.as_ref()).await
         };
         let (start, indexes) = tokio::try_join!(survey, async { Ok(claim.index_plan(&job.index_ddl).await?) })?;
         let session = Arc::new(claim.into_session(source.profile().id, start, self.writers).await?);
 
-        if self.began_with.is_none() {
+        if self.start.is_none() {
             tracing::info!(
                 "chain id {} from {}, into schema {} of {database}",
                 source.profile().id,
@@ -200,52 +194,17 @@ impl<'a> Supervisor<'a> {
                     start.block
                 );
             }
-            self.began_with = Some((start, held.as_ref().map(|held| held.ledger.stored()).unwrap_or_default()));
+            self.start = Some(start);
+            self.stored_before = held.as_ref().map(|held| held.ledger.stored()).unwrap_or_default();
         }
         Ok(Opened { session, indexes, hooks, start, phase: held.map_or(Phase::Loading, |held| held.chain.phase) })
     }
-
-    /// Tells whether to try again. If not, neither side of the link stays, since either may be the false one.
-    async fn note_broken_link(&mut self, session: &Session, block: u64) -> bool {
-        let Ok(ledger) = session.ledger().await else { return true };
-        let stored = ledger.stored().count_within(&(0..u64::MAX));
-        let earlier = self.broken_link.take().filter(|link| stored <= link.most_stored || link.block == block);
-        let (count, most_stored) = earlier.map_or((1, stored), |link| (link.count + 1, link.most_stored.max(stored)));
-        self.broken_link = Some(BrokenLink { block, count, most_stored, is_mended: false });
-        if count < LINK_ATTEMPTS {
-            return true;
-        }
-        let around = block.saturating_sub(LINK_REACH)..block + LINK_REACH;
-        for fresh in self.began_with.iter().flat_map(|(_, before)| before.missing(&around)) {
-            if let Err(error) = session.unwind(&fresh).await {
-                tracing::warn!("could not remove {}, which may be orphaned: {error}", Span(&fresh));
-            }
-        }
-        false
-    }
-}
-
-/// Unwinds each stored side of a broken link that the node does not confirm.
-async fn mend(context: &Context<'_>, block: u64, reach: u64) -> Result<()> {
-    let Context { source, session, .. } = context;
-    for entry in session.ledger().await?.entries {
-        let side: Blocks = if entry.blocks.end == block {
-            let is_confirmed = source.header(block - 1).await?.is_some_and(|theirs| theirs.hash == entry.last_hash);
-            if is_confirmed { continue } else { block.saturating_sub(reach)..block }
-        } else if entry.blocks.start == block {
-            let is_confirmed =
-                source.header(block).await?.is_some_and(|theirs| theirs.parent_hash == entry.parent_hash);
-            if is_confirmed { continue } else { block..block + reach }
-        } else {
-            continue;
-        };
-        session.unwind(&side).await?;
-    }
-    Ok(())
 }
 
 impl Context<'_> {
     async fn work(&self, mut phase: Phase, heights: Heights) -> Result<()> {
+        // Blocks can be replaced only in finished tables, so after an interrupted load the check waits for those.
+        let is_resumed = phase != Phase::Indexed && self.session.ledger().await?.tip().is_some();
         if phase == Phase::Indexed {
             reorg::handle(self).await?;
         }
@@ -253,6 +212,9 @@ impl Context<'_> {
             phase = fast::load(self, settings, self.start..heights.fast_end, phase).await?;
         }
         self.finish_tables(phase).await?;
+        if is_resumed && reorg::handle(self).await? {
+            return Box::pin(self.work(Phase::Indexed, heights)).await;
+        }
         if self.job.is_fast_sync_only() { Ok(()) } else { maintenance::follow(self).await }
     }
 

@@ -2,7 +2,7 @@
 
 use super::{Job, Result, SyncError};
 use crate::{
-    chain::{Blocks, Span},
+    chain::{Blocks, Head, Span},
     source::rpc::RpcSource,
     store::{Inventory, Start},
 };
@@ -19,7 +19,7 @@ pub(super) struct Heights {
 
 pub(super) async fn heights(job: &Job, source: &RpcSource) -> Result<Heights> {
     let (latest, finalized) = tokio::try_join!(source.latest(), source.finalized())?;
-    let tip = latest.number;
+    let tip = source.highest_beside(latest).await.number;
     let final_end = match finalized {
         Some(finalized) => finalized.number.min(tip).saturating_add(1),
         None => tip.saturating_add(1).saturating_sub(source.profile().reorg_depth),
@@ -38,7 +38,13 @@ pub(super) async fn heights(job: &Job, source: &RpcSource) -> Result<Heights> {
     Ok(Heights { tip, final_end, fast_end: job.end_block.map_or(fast_end, |end| fast_end.min(end + 1)) })
 }
 
-pub(super) async fn check_same_chain(job: &Job, source: &RpcSource, heights: Heights, held: &Inventory) -> Result<()> {
+pub(super) async fn check_same_chain(
+    job: &Job,
+    source: &RpcSource,
+    heights: Heights,
+    held: &Inventory,
+    genesis: Option<Head>,
+) -> Result<()> {
     let refuse = |difference: String| {
         let advice = "Choose another DATABASE_SCHEMA, or drop this schema to start over.";
         Err(SyncError::Unfit(format!("schema {} holds another chain: {difference}. {advice}", job.schema)))
@@ -51,7 +57,7 @@ pub(super) async fn check_same_chain(job: &Job, source: &RpcSource, heights: Hei
         return Ok(());
     };
     let Some(theirs) = source.header(oldest.blocks.start).await? else { return Ok(()) };
-    if theirs.parent_hash != oldest.parent_hash || held.genesis_hash.is_some_and(|genesis| genesis != theirs.hash) {
+    if theirs.parent_hash != oldest.parent_hash || genesis.is_some_and(|genesis| genesis.hash != theirs.hash) {
         return refuse(format!("it has the node's chain id, but not the node's block {}", theirs.number));
     }
     Ok(())

@@ -175,3 +175,21 @@ async fn migrate_creates_the_schema_and_a_newer_one_is_refused_untouched() {
     }
     assert_eq!(db.value("SELECT count(*) FROM blockhaul_chain").await, "0");
 }
+
+#[tokio::test]
+async fn a_database_that_accepts_and_says_nothing_is_not_waited_for() {
+    let (node, silent) = (TestNode::new().await, std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+    let url = format!("postgres://me@{}/db?connect_timeout=1", silent.local_addr().unwrap());
+    Blockhaul::new(&["sync", "--rpc-url", &node.url, "--database-url", &url])
+        .exits_with(1)
+        .await
+        .says(&["does not answer"]);
+}
+
+#[tokio::test]
+async fn a_prefixed_setting_that_is_never_read_gets_a_warning() {
+    let (db, node) = (Db::new().await, TestNode::new().await);
+    let lines = format!("DEV_RPC_URL={}\nDEV_DATABASE_SCHEMA=other\nDVE_START_BLOCK=5", node.url);
+    let run = db.blockhaul(&["sync", "--end-block=3"]).with_file(".env", lines).succeeds().await;
+    run.says(&["DEV_DATABASE_SCHEMA is not read", "DVE_START_BLOCK is not read"]);
+}

@@ -82,11 +82,7 @@ async fn triggers_and_indexes_added_after_fast_sync_are_kept_fire_and_reach_new_
     assert_eq!(db.rows("SELECT block FROM seen WHERE what = 'INSERT' ORDER BY id").await, in_order);
     let logs = db.value("SELECT count(*) FROM logs WHERE block_number >= 60").await;
     assert_eq!(db.value("SELECT count(*) FROM seen WHERE what = 'log'").await, logs);
-    assert_eq!(
-        db.value("SELECT count(*) FROM pg_inherits WHERE inhparent = 'mine'::regclass").await,
-        "5",
-        "one is ahead of need"
-    );
+    assert_eq!(db.value("SELECT count(*) FROM pg_inherits WHERE inhparent = 'mine'::regclass").await, "4");
 
     // Dropping partitions would go behind the triggers' backs.
     db.blockhaul(&["rollback", "--block=89", "--yes"]).succeeds().await;
@@ -270,4 +266,51 @@ async fn several_chains_run_side_by_side_and_one_failure_stops_only_its_own() {
     assert!(!gnosis.exists().await);
     prefix.blockhaul(&["status"]).succeeds().await.says(&[&alpha.schema, &beta.schema]);
     prefix.blockhaul(&["rollback", "--block=1", "-y"]).exits_with(2).await.says(&["choose one of the schemas"]);
+}
+
+#[tokio::test]
+async fn an_operators_lock_between_two_ordered_batches_is_no_deadlock() {
+    let (db, node) = (Db::new().await, TestNode::of(chain().truncated(2)).await);
+    let running =
+        db.sync(&node.url).with("ENABLE_FAST_SYNC", false).with("END_BLOCK", TIP).with("BLOCK_BUFFER_MB", 8).start();
+    db.wait_for_tip(&node.chain()).await;
+    // The first batch dawdles in `blocks`, while the second is done and waits for its turn.
+    db.run(
+        "CREATE FUNCTION dawdle(n bigint) RETURNS bool LANGUAGE sql AS 'SELECT pg_sleep(CASE n WHEN 2 THEN 4 ELSE 0 END) IS NOT NULL';
+         ALTER TABLE blocks ADD CHECK (dawdle(number))",
+    )
+    .await;
+    node.on_request(|request| match request.calls.iter().any(|call| call.block > Some(100)) {
+        true => Reply::Delayed(Duration::from_millis(1000)),
+        false => Reply::Honest,
+    });
+    node.set_chain(&chain());
+    let is_waiting =
+        "SELECT EXISTS (SELECT FROM pg_locks WHERE relation = 'logs'::regclass AND mode = 'RowExclusiveLock')";
+    eventually("the second batch holds its locks", async || db.value(is_waiting).await == "t").await;
+    db.run("SET lock_timeout = '30s'; CREATE INDEX mine ON logs (topic3); DROP INDEX mine").await;
+    running.exits_with(0).await;
+    db.assert_clean().await;
+}
+
+#[tokio::test]
+async fn a_node_that_has_stopped_importing_blocks_gives_way_to_one_that_has_not() {
+    let (db, stuck, slower) =
+        (Db::new().await, TestNode::of(chain().truncated(50)).await, TestNode::of(chain().truncated(50)).await);
+    slower.on_request(|_| Reply::Delayed(Duration::from_millis(40)));
+    let running = db.sync(&format!("{},{}", stuck.url, slower.url)).with("END_BLOCK", TIP).start();
+    db.wait_for_tip(&stuck.chain()).await;
+    grow(&db, &slower, [51, 52, TIP + 1]).await;
+    running.exits_with(0).await;
+    db.assert_clean().await;
+}
+
+#[tokio::test]
+async fn the_ledger_stays_small_however_many_commits_it_sees() {
+    let (db, node) = (Db::new().await, TestNode::new().await);
+    let sync = db.sync(&node.url).with("ENABLE_FAST_SYNC", false).with("END_BLOCK", TIP).with("PARTITION_BLOCKS", 100);
+    // One block at a time, each committed before the next can be fetched.
+    node.on_request(|request| Reply::status(200, request.honest_text() + &" ".repeat(400_000)));
+    sync.with("BLOCK_BUFFER_MB", 1).succeeds().await;
+    assert_eq!(db.rows("SELECT blocks FROM blockhaul_ledger ORDER BY 1").await, ["[0,100)", "[100,200)"]);
 }

@@ -99,7 +99,7 @@ async fn under_a_publication_unlogged_is_refused_and_everything_else_works() {
 
     db.run("DROP PUBLICATION everything; CREATE PUBLICATION some_logs FOR TABLE logs").await;
     db.fast_sync(&node.url, TIP).with("FAST_SYNC_UNLOGGED", true).exits_with(2).await;
-    db.fast_sync(&node.url, TIP).succeeds().await.says(&["into the indexed tables"]);
+    db.fast_sync(&node.url, TIP).succeeds().await.says(&["go into the indexed tables"]);
     db.assert_clean().await;
 }
 
@@ -135,4 +135,20 @@ async fn a_transaction_pooler_is_refused_and_a_session_pooler_works() {
         }
     }
     db.assert_clean().await;
+}
+
+#[tokio::test]
+async fn unlogged_partitions_take_no_more_rows_once_there_is_a_publication() {
+    let (db, node) = (Db::private().await, TestNode::new().await);
+    let unlogged = "SELECT count(*) FROM pg_class WHERE relpersistence = 'u' AND relname = 'logs_100'";
+    node.hang_from(130);
+    let running = db.fast_sync(&node.url, TIP).with("FAST_SYNC_UNLOGGED", true).start();
+    eventually("it is in the third partition", async || db.stored().await.contains(&110)).await;
+    running.kill().await;
+    assert_eq!(db.value(unlogged).await, "1");
+
+    db.run("CREATE PUBLICATION everything FOR ALL TABLES").await;
+    let running = db.fast_sync(&node.url, TIP).start();
+    eventually("the unfinished partition is logged", async || db.value(unlogged).await == "0").await;
+    running.kill().await;
 }

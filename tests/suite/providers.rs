@@ -3,7 +3,7 @@
 use std::{
     io::Write,
     sync::{
-        Arc,
+        Arc, OnceLock,
         atomic::{AtomicUsize, Ordering::Relaxed},
     },
     time::{Duration, Instant},
@@ -184,7 +184,8 @@ async fn a_bad_key_and_a_spent_quota_are_reported_as_such() {
 #[tokio::test]
 async fn without_block_receipts_they_are_fetched_by_hash() {
     let (db, node) = (Db::new().await, TestNode::new().await);
-    let refusals: [Fault; 2] = [
+    let refusals: [Fault; 3] = [
+        |_| Reply::status(403, "upgrade for this"),
         |request| {
             request.answer_each(
                 |call, answer| if call.is_receipts() { error_for(call, -32601, "Method not found") } else { answer },
@@ -197,7 +198,7 @@ async fn without_block_receipts_they_are_fetched_by_hash() {
             move |request| if request.calls.iter().any(Call::is_receipts) { refusal(request) } else { Reply::Honest },
         );
         assert_syncs_cleanly(&db, &node.url).await.says(&["has no eth_getBlockReceipts"]);
-        assert!(node.take_calls().iter().filter(|call| call.is_receipts()).count() < 20, "it stops asking");
+        assert!(node.take_calls().iter().filter(|call| call.is_receipts()).count() < 40, "it stops asking");
     }
 }
 
@@ -325,13 +326,6 @@ async fn a_pruned_node_is_synced_from_its_oldest_whole_block_and_that_is_said() 
 }
 
 #[tokio::test]
-async fn empty_blocks_at_the_start_do_not_hide_pruned_receipts() {
-    let (db, node) = (Db::new().await, TestNode::of(SyntheticChain::generate(60, 0).extended(200, 2, 0)).await);
-    prune(&node, 0, 170, json!([]));
-    db.fast_sync(&node.url, TIP).succeeds().await.says(&["the data starts at block 170"]);
-}
-
-#[tokio::test]
 async fn a_passing_fault_is_not_taken_for_the_horizon() {
     let (db, node, faults) = (Db::new().await, TestNode::new().await, AtomicUsize::new(0));
     node.on_result(move |call, result| {
@@ -387,4 +381,44 @@ async fn blocks_larger_than_the_buffer_load_even_straight_after_empty_ones() {
         sync.with("FAST_SYNC_ONLY", mode).succeeds().await;
         db.assert_holds(&chain).await;
     }
+}
+
+#[tokio::test]
+async fn some_seconds_of_denials_or_errors_are_waited_out() {
+    let spells: [(&str, u64, Fault); 2] = [
+        ("a", 2, |_| Reply::status(403, "blocked by the firewall")),
+        ("b", 9, |request| request.answer_each(|call, _| error_for(call, -32603, "internal error"))),
+    ];
+    let parent = &Db::new().await;
+    futures::future::join_all(spells.map(|(name, seconds, fault)| async move {
+        let (db, node, began) = (parent.sibling(name).await, TestNode::new().await, OnceLock::new());
+        node.on_request(move |request| {
+            if request.calls.iter().any(|call| call.block == Some(120)) {
+                began.get_or_init(Instant::now);
+            }
+            if began.get().is_some_and(|began| began.elapsed().as_secs() < seconds) {
+                fault(request)
+            } else {
+                Reply::Honest
+            }
+        });
+        assert_syncs_cleanly(&db, &node.url).await;
+    }))
+    .await;
+}
+
+#[tokio::test]
+async fn an_archive_node_that_asks_for_a_pause_is_waited_for_beside_a_pruned_one() {
+    let (db, pruned, archive) = (Db::new().await, TestNode::new().await, TestNode::new().await);
+    prune(&pruned, 150, 150, Value::Null);
+    archive.sometimes(1, 1, |_| Reply::Http { status: 429, header: Some(("retry-after", "3".into())), body: vec![] });
+    assert_syncs_cleanly(&db, &format!("{},{}", pruned.url, archive.url)).await.never_says("is pruned");
+}
+
+#[tokio::test]
+async fn a_long_run_of_empty_blocks_does_not_hide_pruned_ones_above_it() {
+    let chain = SyntheticChain::generate(140, 0).extended(200, 2, 0);
+    let (db, node) = (Db::new().await, TestNode::of(chain).await);
+    prune(&node, 0, 190, json!([]));
+    db.fast_sync(&node.url, TIP).succeeds().await.says(&["the data starts at block 190"]);
 }

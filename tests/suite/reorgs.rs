@@ -177,3 +177,37 @@ async fn rollback_takes_nothing_of_the_operators_along() {
     db.blockhaul(&["rollback", "--block=10", "--yes"]).exits_with(1).await.says(&["view newest depends on"]);
     db.assert_clean().await;
 }
+
+#[tokio::test]
+async fn a_reorg_during_an_interrupted_fast_sync_obeys_the_settings_too() {
+    let (db, node) = (Db::new().await, TestNode::new().await);
+    for last in [TIP, 100] {
+        db.drop_schema().await;
+        node.set_chain(&chain());
+        node.hang_from(130);
+        let running = db.fast_sync(&node.url, TIP).start();
+        eventually("part is stored", async || db.stored().await.starts_with(&Vec::from_iter(0..115))).await;
+        running.kill().await;
+        let stored = db.stored().await;
+
+        node.behave();
+        node.set_chain(&fork(&chain(), 90, TIP + 1));
+        db.fast_sync(&node.url, last)
+            .with("AUTO_HANDLE_REORGS", false)
+            .exits_with(1)
+            .await
+            .says(&["rollback --block 89"]);
+        assert!(db.stored().await.starts_with(&stored));
+        db.fast_sync(&node.url, TIP).succeeds().await;
+        db.assert_holds(&node.chain()).await;
+    }
+}
+
+#[tokio::test]
+async fn rollback_never_takes_a_schema_by_its_prefix() {
+    let (db, node) = (Db::new().await, TestNode::new().await);
+    let backup = db.sibling("_backup").await;
+    backup.fast_sync(&node.url, 9).succeeds().await;
+    db.blockhaul(&["rollback", "--block=1", "--yes"]).exits_with(2).await.says(&[&backup.schema]);
+    assert_eq!(backup.stored().await.len(), 10);
+}

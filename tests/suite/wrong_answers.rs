@@ -173,3 +173,27 @@ async fn an_unknown_header_field_is_named_and_structure_lets_it_in() {
         .says(&["verified: roots", "verified: structure"]);
     assert_eq!(db.value("SELECT extra FROM blocks WHERE extra IS NOT NULL").await, r#"{"futureRoot": "0x01"}"#);
 }
+
+#[tokio::test]
+async fn an_orphan_as_the_last_block_is_caught_in_maintenance_mode_and_below_stored_blocks() {
+    let (db, node) = (Db::new().await, TestNode::new().await);
+    let orphan = || json_of(orphan_chain(99, 1).block(99).unwrap());
+    serve_instead(&node, 99, orphan(), 1);
+    db.sync(&node.url)
+        .with("ENABLE_FAST_SYNC", false)
+        .with("END_BLOCK", 99)
+        .succeeds()
+        .await
+        .says(&["reorg: replaced block 99"]);
+    db.assert_holds(&chain().truncated(100)).await;
+
+    db.drop_schema().await;
+    db.fast_sync(&node.url, TIP).with("START_BLOCK", 100).succeeds().await;
+    serve_instead(&node, 99, orphan(), 1);
+    db.fast_sync(&node.url, 99)
+        .with("START_BLOCK", 0)
+        .succeeds()
+        .await
+        .says(&["the parent link of block 100 is broken"]);
+    db.assert_clean().await;
+}

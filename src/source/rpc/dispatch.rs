@@ -97,8 +97,15 @@ impl Dispatcher {
                 Some(landed) = flights.next() => {
                     let Landed { batch, endpoint, outcomes, failed_whole } = landed?;
                     let size = batch.len();
-                    for (mut pending, outcome) in batch.into_iter().zip(outcomes).rev() {
+                    for (mut pending, mut outcome) in batch.into_iter().zip(outcomes).rev() {
                         let call = calls[pending.position];
+                        // A plan may forbid this one method, in words of its own.
+                        if let (Call::BlockReceipts(_), Err(fault)) = (call, &mut outcome)
+                            && fault.kind == FaultKind::Denied
+                            && pending.failures >= 4
+                        {
+                            fault.kind = FaultKind::Unsupported;
+                        }
                         match &outcome {
                             Err(fault) if pending.should_retry(fault, size, failed_whole, patience) => {
                                 self.note_retry(&pending, call, endpoint, fault, patience)?;

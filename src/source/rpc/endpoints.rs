@@ -13,8 +13,11 @@ use super::{
 
 /// A load balancer may have had one old backend, so a missing method is asked for again.
 const RECHECK_METHOD: Duration = Duration::from_secs(300);
-/// A gateway can deny by mistake, so one denial is no proof.
+/// A gateway can deny by mistake, so one denial is no proof; nor are a few seconds of them, once the key has worked.
 const DENIALS_TO_SHUT: u32 = 3;
+const DENIED_TOO_LONG: Duration = Duration::from_secs(30);
+/// Quotas renew and keys get fixed.
+const SHUT_FOR: Duration = Duration::from_secs(600);
 
 /// A position in `RPC_URL`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -54,14 +57,19 @@ struct State {
 struct Endpoint {
     limits: Limits,
     is_on_chain: bool,
-    denials_in_a_row: u32,
-    shut_by: Option<Fault>,
+    /// How many in a row, and since when.
+    denials: Option<(u32, Instant)>,
+    shut: Option<(Fault, Instant)>,
     lacks_block_receipts_until: Instant,
 }
 
 impl Endpoint {
     fn is_usable(&self) -> bool {
-        self.is_on_chain && self.shut_by.is_none()
+        self.is_on_chain && self.is_open()
+    }
+
+    fn is_open(&self) -> bool {
+        self.shut.as_ref().is_none_or(|(_, since)| since.elapsed() > SHUT_FOR)
     }
 }
 
@@ -74,8 +82,8 @@ impl Endpoints {
         let endpoint = |_| Endpoint {
             limits: Limits::new(ceilings),
             is_on_chain: false,
-            denials_in_a_row: 0,
-            shut_by: None,
+            denials: None,
+            shut: None,
             lacks_block_receipts_until: Instant::now(),
         };
         let state = State { each: urls.iter().map(endpoint).collect(), waiting: BTreeSet::new(), next_ticket: 0 };
@@ -105,6 +113,16 @@ impl Endpoints {
         if suspects.len() == self.urls.len() {
             *suspects = blamed;
         }
+    }
+
+    pub(super) fn usable(&self) -> Vec<EndpointId> {
+        let state = self.state.lock();
+        self.ids().filter(|id| state.each[id.0].is_usable()).collect()
+    }
+
+    /// One that is pausing may yet have what these lack.
+    pub(super) fn has_others_than(&self, tried: &BTreeSet<EndpointId>) -> bool {
+        self.usable().iter().any(|id| !tried.contains(id))
     }
 
     pub(super) fn confirm_chain(&self, id: EndpointId) {
@@ -166,12 +184,12 @@ impl Endpoints {
 
     fn candidates(&self, state: &State, route: &Route, now: Instant) -> Result<Vec<EndpointId>, RpcError> {
         let (usable, avoided): (Vec<_>, _) = match route {
-            Route::Only(id) => (state.each[id.0].shut_by.is_none().then_some(*id).into_iter().collect(), None),
+            Route::Only(id) => (state.each[id.0].is_open().then_some(*id).into_iter().collect(), None),
             Route::Avoiding(ids) => (self.ids().filter(|id| state.each[id.0].is_usable()).collect(), Some(ids)),
         };
         if usable.is_empty() {
             let is_routed = |id: &EndpointId| !matches!(route, Route::Only(only) if only != id);
-            let shut = self.ids().filter(is_routed).find_map(|id| Some((id, state.each[id.0].shut_by.clone()?)));
+            let shut = self.ids().filter(is_routed).find_map(|id| Some((id, state.each[id.0].shut.clone()?.0)));
             let (id, fault) = shut.expect("an endpoint was confirmed before any other call, and has been shut since");
             return Err(RpcError::Shut { endpoint: self.name(id).into(), fault });
         }
@@ -232,16 +250,19 @@ impl Slot<'_> {
         match faults.iter().find(|fault| matches!(fault.kind, FaultKind::Denied | FaultKind::QuotaSpent)) {
             // A batch may be denied for its size, or for one method in it.
             Some(fault) if self.calls == 1 => {
-                endpoint.denials_in_a_row += 1;
-                if endpoint.denials_in_a_row == DENIALS_TO_SHUT {
-                    endpoint.shut_by = Some(Fault::clone(fault));
+                let (count, since) = endpoint.denials.get_or_insert((0, Instant::now()));
+                *count += 1;
+                let may_pass =
+                    fault.kind == FaultKind::Denied && endpoint.is_on_chain && since.elapsed() < DENIED_TOO_LONG;
+                if *count >= DENIALS_TO_SHUT && !may_pass && endpoint.is_open() {
+                    endpoint.shut = Some((Fault::clone(fault), Instant::now()));
                     if others_remain && endpoint.is_on_chain {
                         tracing::warn!("going on without {}: {fault}", self.endpoints.name(self.id));
                     }
                 }
             }
             Some(_) => {}
-            None => endpoint.denials_in_a_row = 0,
+            None => endpoint.denials = None,
         }
         self.endpoints.changed.notify_waiters();
     }

@@ -21,6 +21,11 @@ impl Rejection {
         }
     }
 
+    /// The node answered with an error that says nothing about the block.
+    pub(super) fn is_error(&self) -> bool {
+        matches!(self, Self::Call { fault, .. } if fault.kind == FaultKind::Refused)
+    }
+
     fn advice(&self) -> &'static str {
         match self {
             _ if self.is_absence() => "The node may be pruned or lagging; add one that has the block to RPC_URL.",
@@ -51,4 +56,15 @@ pub enum RpcError {
     /// The caller asks again for fewer blocks.
     #[error("the blocks asked for are too large to fetch together")]
     Heavy,
+}
+
+impl RpcError {
+    /// The node gives no answer, or only errors, as opposed to wrong data.
+    pub fn is_outage(&self) -> bool {
+        match self {
+            Self::Outage { .. } | Self::Call { .. } => true,
+            Self::Block { rejection, .. } => rejection.is_error(),
+            _ => false,
+        }
+    }
 }

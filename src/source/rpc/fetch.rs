@@ -1,6 +1,10 @@
 //! Pairs blocks with their receipts, verifies them, and asks again for those that fail.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeSet,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use super::{
     OUTAGE, Rejection, RpcError, RpcSource,
@@ -20,6 +24,8 @@ use crate::{
 const HEAVY: usize = 32 << 20;
 /// With the waits between them, about five seconds: a lagging backend gets time to catch up.
 const ATTEMPTS: u32 = 10;
+/// A node that restarts behind a gateway answers with errors for about this long.
+const PATIENCE_WITH_ERRORS: Duration = Duration::from_secs(45);
 const BETWEEN_ATTEMPTS: Backoff = Backoff { first: Duration::from_millis(20), longest: Duration::from_secs(2) };
 
 /// What became of one block, and which endpoints had a hand in it.
@@ -35,7 +41,7 @@ impl RpcSource {
         let mut wanted: Vec<u64> = blocks.collect();
         let allowance = Allowance { reservation, split_above: if wanted.len() > 1 { HEAVY } else { usize::MAX } };
         let mut verified = Vec::with_capacity(wanted.len());
-        let mut suspects = BTreeSet::new();
+        let (mut suspects, mut tried, mut failing_since) = (BTreeSet::new(), BTreeSet::new(), None);
         for round in 1.. {
             let (asked, filled_before) = (wanted.len(), reservation.filled());
             let attempts = self.attempt(&std::mem::take(&mut wanted), &suspects, &allowance).await?;
@@ -46,7 +52,11 @@ impl RpcSource {
                     Ok(block) => verified.push(block),
                     Err(rejection) => {
                         let endpoint = self.names(&endpoints);
-                        if round == ATTEMPTS {
+                        tried.extend(&endpoints);
+                        let failing_for = failing_since.get_or_insert_with(Instant::now).elapsed();
+                        let is_worth_more = rejection.is_error() && failing_for < PATIENCE_WITH_ERRORS
+                            || self.dispatcher.endpoints.has_others_than(&tried) && failing_for < OUTAGE;
+                        if round >= ATTEMPTS && !is_worth_more {
                             return Err(RpcError::Block { number, endpoint, rejection });
                         }
                         self.report(number, &endpoint, &rejection, round);

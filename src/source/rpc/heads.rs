@@ -19,6 +19,8 @@ const POLLS_PER_BLOCK: u32 = 6;
 /// How long a socket may lag behind polling before it is replaced.
 const SILENCE: Duration = Duration::from_secs(3);
 
+const STANDSTILL: Duration = Duration::from_secs(60);
+
 pub struct Heads<'a> {
     source: &'a RpcSource,
     socket: Option<Socket>,
@@ -26,6 +28,7 @@ pub struct Heads<'a> {
     highest: Option<(u64, Instant)>,
     block_time: Duration,
     heard_at: Option<Instant>,
+    warn_after: Duration,
 }
 
 struct Socket {
@@ -47,7 +50,14 @@ impl<'a> Heads<'a> {
             task.spawn(following.in_current_span());
             Socket { name: url.to_string(), feed, gone_silent, is_delivering: false, behind_since: None, _task: task }
         });
-        Self { source, socket, highest: None, block_time: Duration::from_secs(1), heard_at: None }
+        Self {
+            source,
+            socket,
+            highest: None,
+            block_time: Duration::from_secs(1),
+            heard_at: None,
+            warn_after: STANDSTILL,
+        }
     }
 
     /// The tip as next announced or polled, which may be the same as before. The first call returns at once.
@@ -85,7 +95,23 @@ impl<'a> Heads<'a> {
 
     async fn poll(&mut self) -> Result<Head, RpcError> {
         self.heard_at = Some(Instant::now());
-        let head = self.source.latest().await?;
+        let idle = self.highest.map_or(Duration::ZERO, |(_, since)| since.elapsed());
+        let mut head = self.source.latest().await?;
+        if self
+            .highest
+            .is_none_or(|(highest, _)| head.number < highest || head.number == highest && idle > 2 * self.block_time)
+        {
+            head = self.source.highest_beside(head).await;
+        }
+        if idle > self.warn_after.max(10 * self.block_time) {
+            tracing::warn!(
+                "the tip of {} has stood at block {} for {} s",
+                self.source.name(),
+                head.number,
+                idle.as_secs()
+            );
+            self.warn_after = 2 * idle;
+        }
         if self.note(head)
             && let Some(socket) = &mut self.socket
         {
@@ -107,7 +133,7 @@ impl<'a> Heads<'a> {
         if has_grown {
             let each = (now - since).div_f64((head.number - highest) as f64);
             self.block_time = (self.block_time + each) / 2;
-            self.highest = Some((head.number, now));
+            (self.highest, self.warn_after) = (Some((head.number, now)), STANDSTILL);
         }
         has_grown
     }

@@ -1,8 +1,11 @@
 //! Finds where a pruned node's history begins.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{
+    collections::BTreeSet,
+    time::{Duration, Instant},
+};
 
-use super::{Rejection, RpcError, RpcSource, http::Allowance};
+use super::{OUTAGE, Rejection, RpcError, RpcSource, http::Allowance};
 use crate::runtime::{Backoff, Reservation};
 
 /// How far a probe looks for a block with transactions. An empty one proves nothing about receipts or bodies.
@@ -58,7 +61,13 @@ impl RpcSource {
                 conclusive => return Ok(conclusive),
             }
         }
-        Ok(Probe::Inconclusive)
+        // A block that is missing further up settles it too. One that is present there does not.
+        let ladder: Vec<u64> =
+            (5..60).map(|power| from.saturating_add(1 << power)).take_while(|&n| n <= last).collect();
+        Ok(match self.look(&ladder).await? {
+            Probe::Present => Probe::Inconclusive,
+            found => found,
+        })
     }
 
     async fn is_absent(&self, number: u64) -> Result<bool, RpcError> {
@@ -75,9 +84,9 @@ impl RpcSource {
     async fn look(&self, numbers: &[u64]) -> Result<Probe, RpcError> {
         let allowance = Allowance { reservation: &Reservation::unbounded(0), split_above: usize::MAX };
         let mut suspects = BTreeSet::new();
-        let mut found = Probe::Inconclusive;
-        for _ in self.dispatcher.endpoints.ids() {
-            found = Probe::Inconclusive;
+        let began = Instant::now();
+        loop {
+            let (mut found, asked_before) = (Probe::Inconclusive, suspects.len());
             for (&number, attempt) in numbers.iter().zip(self.attempt(numbers, &suspects, &allowance).await?) {
                 match attempt.outcome {
                     Ok(verified) if verified.block().transactions.is_empty() => continue,
@@ -91,10 +100,13 @@ impl RpcSource {
                 }
                 break;
             }
-            if !matches!(found, Probe::Absent(_)) {
-                break;
+            let others_may_have_it = self.dispatcher.endpoints.has_others_than(&suspects) && began.elapsed() < OUTAGE;
+            if !matches!(found, Probe::Absent(_)) || !others_may_have_it {
+                return Ok(found);
+            }
+            if suspects.len() == asked_before {
+                BETWEEN_CONFIRMATIONS.wait(CONFIRMATIONS).await;
             }
         }
-        Ok(found)
     }
 }

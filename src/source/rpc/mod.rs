@@ -43,6 +43,7 @@ use http::Allowance;
 
 /// Long enough for a node to restart.
 const OUTAGE: Duration = Duration::from_secs(600);
+const SECOND_OPINION: Duration = Duration::from_secs(1);
 /// A wrong address should be reported at once.
 const FIRST_CONTACT: Patience = Patience { outage: Duration::from_millis(1500), retries: 3 };
 
@@ -116,6 +117,23 @@ impl RpcSource {
         let call = Call::Header(BlockId::Latest);
         let Answer { endpoint, outcome } = self.ask_header(call, 8).await?;
         outcome.map_err(|fault| self.call_error(call, endpoint, fault))
+    }
+
+    /// Asks every endpoint, since one that has stopped importing blocks still answers fastest. Those that are behind
+    /// get no calls for a while.
+    pub async fn highest_beside(&self, latest: Head) -> Head {
+        let endpoints = &self.dispatcher.endpoints;
+        let ask = |id| async move {
+            let (route, patience) = (Route::Only(id), Patience { outage: Duration::ZERO, retries: 0 });
+            let asking = ask_one::<WireHead>(&self.dispatcher, Call::Header(BlockId::Latest), &route, patience);
+            Some((id, tokio::time::timeout(SECOND_OPINION, asking).await.ok()?.ok()?.outcome.ok()?.0))
+        };
+        let several = Some(endpoints.usable()).filter(|usable| usable.len() > 1).unwrap_or_default();
+        let heads: Vec<_> = join_all(several.into_iter().map(ask)).await.into_iter().flatten().collect();
+        let highest =
+            heads.iter().map(|(_, head)| *head).chain([latest]).max_by_key(|head| head.number).unwrap_or(latest);
+        heads.iter().for_each(|(id, head)| endpoints.observe_answer(*id, head.number == highest.number));
+        highest
     }
 
     /// `None` if the node does not know the tag.

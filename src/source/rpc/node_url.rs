@@ -14,6 +14,10 @@ impl NodeUrl {
     pub fn parse(text: &str, schemes: [&str; 2]) -> Result<Self, String> {
         let [plain, secure] = schemes;
         let expected = format!("expected a URL that starts with {plain}:// or {secure}://");
+        // Read as one, two URLs would send the second one's key to the first one's host.
+        if text.contains(char::is_whitespace) || text.split([',', ';', '|']).skip(1).any(|rest| rest.contains("://")) {
+            return Err("expected one URL without spaces; RPC_URL takes several, separated by commas".into());
+        }
         let url = Url::parse(text).map_err(|error| format!("{expected} ({error})"))?;
         if !schemes.contains(&url.scheme()) {
             return Err(expected);

@@ -3,7 +3,7 @@
 mod tls;
 mod url;
 
-use std::{fmt, path::Path, sync::Arc};
+use std::{fmt, path::Path, sync::Arc, time::Duration};
 
 use tokio::task::JoinHandle;
 use tokio_postgres::{Client, Config, config};
@@ -47,7 +47,15 @@ impl Database {
 
     /// The task ends when the connection does.
     pub(super) async fn connect_watched(&self) -> Result<(Client, JoinHandle<()>)> {
-        self.try_connect().await.map_err(|error| StoreError::Connect { address: self.to_string(), error })
+        let connected = tokio::time::timeout(self.connect_timeout(), self.try_connect()).await;
+        let connected = connected.map_err(|_| StoreError::NoAnswer { address: self.to_string() })?;
+        connected.map_err(|error| StoreError::Connect { address: self.to_string(), error })
+    }
+
+    /// The driver's own limit covers the socket only, not a server that accepts and then says nothing.
+    pub(super) fn connect_timeout(&self) -> Duration {
+        let each_host = self.url.config.get_connect_timeout().copied().unwrap_or_default();
+        each_host * self.url.config.get_hosts().len().max(1) as u32
     }
 
     pub(super) async fn try_connect(&self) -> std::result::Result<(Client, JoinHandle<()>), tokio_postgres::Error> {

@@ -4,7 +4,12 @@ mod block;
 mod hex;
 mod object;
 
-use serde::{Deserialize, Deserializer, de::DeserializeOwned};
+use std::{fmt, marker::PhantomData};
+
+use serde::{
+    Deserialize, Deserializer,
+    de::{self, DeserializeOwned, SeqAccess, Visitor},
+};
 use serde_json::value::RawValue;
 
 pub use block::BlockPart;
@@ -51,11 +56,40 @@ impl<T> Envelope<'_, T> {
     }
 }
 
+/// A list of answers. Each takes far more memory than `{}` does in the reply, so their number needs its own bound.
+struct AtMost<T>(usize, PhantomData<T>);
+
+impl<'de, T: Deserialize<'de>> Visitor<'de> for AtMost<T> {
+    type Value = Vec<T>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a list of answers")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Vec<T>, A::Error> {
+        let mut answers = Vec::new();
+        while let Some(answer) = items.next_element()? {
+            // One more may be an error about the batch as a whole.
+            if answers.len() > self.0 {
+                return Err(de::Error::custom("there are more answers than calls"));
+            }
+            answers.push(answer);
+        }
+        Ok(answers)
+    }
+}
+
 /// The outcome of each of `calls` calls, whose ids are their positions; or the fault of the request as a whole.
 pub fn reply<T: DeserializeOwned>(body: &[u8], calls: usize) -> Result<Vec<Result<T, Fault>>, Fault> {
     let is_batch = body.trim_ascii_start().starts_with(b"[");
+    let mut json = serde_json::Deserializer::from_slice(body);
+    let envelopes = if is_batch {
+        json.deserialize_seq(AtMost(calls, PhantomData))
+    } else {
+        Envelope::deserialize(&mut json).map(|one| vec![one])
+    };
     let envelopes: serde_json::Result<Vec<Envelope<T>>> =
-        if is_batch { serde_json::from_slice(body) } else { serde_json::from_slice(body).map(|one| vec![one]) };
+        envelopes.and_then(|envelopes| json.end().map(|()| envelopes));
     let envelopes = envelopes.map_err(|error| {
         if error.is_data() { Fault::new(FaultKind::Malformed, error) } else { Fault::of_non_json(body) }
     })?;

@@ -206,6 +206,17 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
+    async fn the_rate_recovers_from_a_spell_in_which_everything_is_refused() {
+        let mut late = 0;
+        simulate(None, |now, calls| {
+            late += if now > 50.0 { calls } else { 0 };
+            !(5.0..20.0).contains(&now)
+        })
+        .await;
+        assert!(late > 100_000, "{late}");
+    }
+
+    #[tokio::test(start_paused = true)]
     async fn refusals_that_have_nothing_to_do_with_the_rate_do_not_choke_it() {
         let mut rng = fastrand::Rng::with_seed(2);
         let (accepted, _) = simulate(None, |_, _| rng.u8(..20) > 0).await;

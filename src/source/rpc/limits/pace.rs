@@ -92,12 +92,15 @@ impl Pace {
         } else {
             1
         };
-        let mut limit = self.busiest_second(now, if was_told { MEMORY } else { LATELY }).max(least) as f64;
+        let accepted = self.busiest_second(now, if was_told { MEMORY } else { LATELY });
+        let mut limit = accepted.max(least) as f64;
         let mut is_confirmed = false;
         if let Some(before) = self.learned {
             let is_new = sent_at >= before.learned_at;
             is_confirmed =
                 is_new && before.rate(sent_at) > 1.2 * limit || before.is_confirmed && limit < 1.2 * before.limit;
+            // A spell in which next to nothing gets through, as when a per-minute allowance is used up, is no rate.
+            is_confirmed &= accepted as f64 >= before.limit / 2.0;
             // Refused below the limit, which must then include a burst that cannot be kept up.
             if before.is_confirmed && before.rate(sent_at) < before.limit {
                 let lower = if is_new { HEADROOM * before.limit } else { before.limit };
