@@ -174,7 +174,7 @@ fn read(folder: &Path, name: &str) -> Result<String, ConfigError> {
         return Err(ConfigError(format!("{name} is larger than the limit of 16 MiB")));
     }
     match fs::read_to_string(path) {
-        Ok(text) => Ok(text.trim_start_matches('\u{feff}').to_owned()),
+        Ok(text) => Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n")),
         Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::IsADirectory) => {
             Ok(String::new())
         }

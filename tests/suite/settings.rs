@@ -53,6 +53,7 @@ fn files_as_people_save_them_mean_the_same() {
         (".env", "\u{feff}RPC_URL=http://127.0.0.1:1\r\n\r\n# note\r\nSTART_BLOCK=1000\r\nFAST_SYNC_ONLY=TRUE"),
         (".env", "export rpc_url=\"http://127.0.0.1:1\"\n  Start_Block = '1_000'  # note\nFAST_SYNC_ONLY=yes \n"),
         (".env", "FIRST=1000\nRPC_URL='http://127.0.0.1:1/$k'\nSTART_BLOCK=${FIRST} # in $\nFAST_SYNC_ONLY=on"),
+        (".env", "# note\rRPC_URL=http://127.0.0.1:1\rSTART_BLOCK=1000\rFAST_SYNC_ONLY=true\r"),
         (".env", "OTHER_TOOL=1\nRPC_URL=http://127.0.0.1:1,\nSTART_BLOCK=0x3E8\nFAST_SYNC_ONLY=1\nFAST_SYNC_ONLY=1\n"),
         (
             "blockhaul.toml",
