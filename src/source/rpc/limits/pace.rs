@@ -10,7 +10,7 @@ const LATELY: Duration = Duration::from_secs(3);
 const SECOND: Duration = Duration::from_secs(1);
 /// Leaves room for one batch, so that no second ever holds more calls than the limit.
 const HEADROOM: f64 = 0.95;
-const FIRST_GUESS: usize = 25;
+const FIRST_GUESS: usize = 50;
 const BATCHES_PER_SECOND: f64 = 20.0;
 /// Fewer refusals than this share are an overloaded backend's, and slowing down would not end them.
 const NOISE: f64 = 0.15;
@@ -39,11 +39,15 @@ struct Learned {
 }
 
 impl Learned {
-    /// An unconfirmed limit may be far too low, so the rate doubles every second. A confirmed one is approached again
-    /// slowly, and left behind ever faster if it has gone.
+    /// An unconfirmed limit may be far too low, so it is left behind within seconds. A confirmed one is approached again
+    /// slowly, and left behind only if it has gone.
     fn rate(self, now: Instant) -> f64 {
         let seconds = (now - self.resumed_at).as_secs_f64();
-        let growth = if self.is_confirmed { 1.0 + 0.05 * (seconds / 20.0).powi(3) } else { seconds.min(30.0).exp2() };
+        let growth = if self.is_confirmed {
+            1.0 + 0.05 * (seconds / 20.0).powi(3)
+        } else {
+            (seconds.min(15.0) / 2.5).powi(2).exp2()
+        };
         HEADROOM * self.limit * growth
     }
 }
@@ -97,14 +101,14 @@ impl Pace {
         let mut is_confirmed = false;
         if let Some(before) = self.learned {
             let is_new = sent_at >= before.learned_at;
-            is_confirmed =
-                is_new && before.rate(sent_at) > 1.2 * limit || before.is_confirmed && limit < 1.2 * before.limit;
+            let has_held = limit < 1.2 * before.limit;
+            is_confirmed = has_held && (is_new || before.is_confirmed) || is_new && before.rate(sent_at) > 1.2 * limit;
             // A spell in which next to nothing gets through, as when a per-minute allowance is used up, is no rate.
             is_confirmed &= accepted as f64 >= before.limit / 2.0;
             // Refused below the limit, which must then include a burst that cannot be kept up.
             if before.is_confirmed && before.rate(sent_at) < before.limit {
-                let lower = if is_new { HEADROOM * before.limit } else { before.limit };
-                limit = lower.clamp(0.85 * limit, limit);
+                let lower = if is_new { 0.92 * before.limit } else { before.limit };
+                limit = lower.clamp(0.7 * limit, limit);
             }
         }
         self.learned = Some(Learned { limit, learned_at: now, resumed_at: resume, is_confirmed });
