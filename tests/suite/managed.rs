@@ -148,7 +148,43 @@ async fn unlogged_partitions_take_no_more_rows_once_there_is_a_publication() {
     assert_eq!(db.value(unlogged).await, "1");
 
     db.run("CREATE PUBLICATION everything FOR ALL TABLES").await;
+    node.hang_from(145);
     let running = db.fast_sync(&node.url, TIP).start();
     eventually("the unfinished partition is logged", async || db.value(unlogged).await == "0").await;
     running.kill().await;
+}
+
+#[tokio::test]
+#[ignore = "needs openssl"]
+async fn certificates_made_as_in_the_postgresql_manual_are_checked_as_libpq_would() {
+    let (folder, node) = (tempfile::tempdir().unwrap(), TestNode::new().await);
+    for arguments in [
+        "req -new -x509 -days 2 -nodes -subj /CN=root -keyout root.key -out root.crt",
+        "req -new -x509 -days 2 -nodes -subj /CN=root -keyout impostor.key -out impostor.crt",
+        "req -new -x509 -days 2 -nodes -subj /CN=localhost -keyout own.key -out own.crt",
+        "req -new -nodes -subj /CN=localhost -keyout issued.key -out issued.csr",
+        "x509 -req -days 2 -in issued.csr -CA root.crt -CAkey root.key -CAcreateserial -out issued.crt",
+    ] {
+        let openssl = std::process::Command::new("openssl").args(arguments.split(' ')).current_dir(&folder).output();
+        assert!(openssl.unwrap().status.success(), "{arguments}");
+    }
+    let read = |name: &str| fs::read_to_string(folder.path().join(name)).unwrap();
+
+    for (server, root) in [("own", "own"), ("issued", "root")] {
+        let (server, server_key) = (read(&format!("{server}.crt")), read(&format!("{server}.key")));
+        let (db, certificates) =
+            (Db::private().await, tls::Certificates { authority: String::new(), server, server_key });
+        let port = open_to_tcp(&db, "hostssl all app 127.0.0.1/32 scram-sha-256", Some(&certificates)).await;
+        for (host, mode, root, code) in [
+            ("localhost", "verify-full", root, 0),
+            ("127.0.0.1", "verify-ca", root, 0),
+            ("127.0.0.1", "verify-full", root, 1),
+            ("localhost", "verify-ca", "impostor", 1),
+        ] {
+            let url = format!("postgres://app@{host}:{port}/postgres?sslmode={mode}&sslrootcert=root.crt");
+            let sync = db.fast_sync(&node.url, 3).with("DATABASE_URL", url).with("PGPASSWORD", "p@ss/word");
+            let run = sync.with_file("root.crt", read(&format!("{root}.crt"))).exits_with(code).await;
+            run.says(&[if code == 0 { "blocks 0 to 3" } else { "invalid peer certificate" }]);
+        }
+    }
 }

@@ -1,5 +1,6 @@
 //! Reaching a server, the user's or the embedded one.
 
+mod certificate;
 mod tls;
 mod url;
 
@@ -62,7 +63,7 @@ impl Database {
         let mut config = self.config();
         let mut connected = config.connect(self.tls.clone()).await;
         if connected.as_ref().is_err_and(|error| error.code().is_none()) && self.url.ssl_mode == SslMode::Prefer {
-            // libpq too goes on unencrypted when the handshake fails, such as on a certificate too old for rustls.
+            // libpq too goes on unencrypted when the handshake fails.
             if let Ok(plain) = config.ssl_mode(config::SslMode::Disable).connect(self.tls.clone()).await {
                 connected = Ok(plain);
             }

@@ -3,18 +3,12 @@
 use std::{path::Path, str::FromStr, sync::Arc};
 
 use rustls::{
-    ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme,
-    client::{
-        danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
-        verify_server_cert_signed_by_trust_anchor, verify_server_name,
-    },
-    crypto::{self, WebPkiSupportedAlgorithms},
-    pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime, pem::PemObject},
-    server::ParsedCertificate,
+    ClientConfig, crypto,
+    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
 };
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-use super::DatabaseUrl;
+use super::{DatabaseUrl, certificate::Verifier};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum SslMode {
@@ -55,15 +49,7 @@ pub(super) fn connector(url: &DatabaseUrl) -> Result<MakeRustlsConnect, String> 
     let builder = ClientConfig::builder_with_provider(Arc::new(crypto::aws_lc_rs::default_provider()));
     let algorithms = builder.crypto_provider().signature_verification_algorithms;
     let builder = builder.with_safe_default_protocol_versions().map_err(|error| error.to_string())?;
-    let verifier = Verifier {
-        trusted: trusted.map(|certificates| {
-            let mut roots = RootCertStore::empty();
-            roots.add_parsable_certificates(certificates.iter().cloned());
-            (roots, certificates)
-        }),
-        checks_name: url.ssl_mode == SslMode::VerifyFull,
-        algorithms,
-    };
+    let verifier = Verifier { trusted, checks_name: url.ssl_mode == SslMode::VerifyFull, algorithms };
     let builder = builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier));
     let config = match &url.client_identity {
         None => builder.with_no_client_auth(),
@@ -81,58 +67,5 @@ fn certificates(parameter: &str, path: &Path) -> Result<Vec<CertificateDer<'stat
         Ok(certificates) if !certificates.is_empty() => Ok(certificates),
         Ok(_) => Err(format!("{parameter} {} holds no PEM certificate", path.display())),
         Err(error) => Err(format!("cannot read {parameter} {}: {error}", path.display())),
-    }
-}
-
-#[derive(Debug)]
-struct Verifier {
-    /// `None` encrypts without asking who the server is.
-    trusted: Option<(RootCertStore, Vec<CertificateDer<'static>>)>,
-    checks_name: bool,
-    algorithms: WebPkiSupportedAlgorithms,
-}
-
-impl ServerCertVerifier for Verifier {
-    fn verify_server_cert(
-        &self,
-        end_entity: &CertificateDer<'_>,
-        intermediates: &[CertificateDer<'_>],
-        name: &ServerName<'_>,
-        _ocsp: &[u8],
-        now: UnixTime,
-    ) -> Result<ServerCertVerified, rustls::Error> {
-        if let Some((roots, certificates)) = &self.trusted {
-            let parsed = ParsedCertificate::try_from(end_entity)?;
-            // A self-signed server certificate may be its own root.
-            if !certificates.contains(end_entity) {
-                verify_server_cert_signed_by_trust_anchor(&parsed, roots, intermediates, now, self.algorithms.all)?;
-            }
-            if self.checks_name {
-                verify_server_name(&parsed, name)?;
-            }
-        }
-        Ok(ServerCertVerified::assertion())
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        crypto::verify_tls12_signature(message, certificate, signature, &self.algorithms)
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        crypto::verify_tls13_signature(message, certificate, signature, &self.algorithms)
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.algorithms.supported_schemes()
     }
 }
