@@ -1,4 +1,7 @@
-use std::{io, process::ExitCode};
+use std::{
+    io::{self, Write},
+    process::ExitCode,
+};
 
 use crate::{
     config::ConfigError,
@@ -26,7 +29,7 @@ impl Failure {
 
     pub(super) fn report(&self, format: LogFormat) -> ExitCode {
         match format {
-            LogFormat::Pretty => eprintln!("error: {}", self.message),
+            LogFormat::Pretty => drop(writeln!(io::stderr(), "error: {}", self.message)),
             LogFormat::Json => tracing::error!("{}", self.message),
         }
         ExitCode::from(1 + u8::from(self.is_usage))

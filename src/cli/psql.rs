@@ -11,12 +11,12 @@ use tokio::{
     signal::unix::{SignalKind, signal},
 };
 
-use super::{Result, target};
+use super::{Result, signals::Stop, target};
 use crate::{config::Settings, store::embedded::find_psql};
 
 pub(super) async fn run(arguments: &ArgMatches, settings: &Settings) -> Result<ExitCode> {
     // Ctrl-C is psql's, to cancel a query; this process must outlive it to stop the embedded server.
-    let (_ignored, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let (_ignored, stop) = (signal(SignalKind::interrupt())?, Stop::on([SignalKind::terminate()])?);
     let database = target::open(settings).await?;
     let mut psql = Command::new(find_psql()?);
     // The password goes by the environment, since other users can read a command line.
@@ -41,8 +41,6 @@ pub(super) async fn run(arguments: &ArgMatches, settings: &Settings) -> Result<E
         }
     }
     let mut psql = psql.kill_on_drop(true).spawn()?;
-    tokio::select! {
-        status = psql.wait() => Ok(ExitCode::from(status?.code().map_or(1, |code| code as u8))),
-        _ = terminate.recv() => Ok(ExitCode::FAILURE),
-    }
+    let status = stop.unless_requested(psql.wait()).await.transpose()?;
+    Ok(ExitCode::from(status.and_then(|status| status.code()).map_or(1, |code| code as u8)))
 }

@@ -1,7 +1,7 @@
 use std::process::ExitCode;
 
 use super::{Result, report::Report, say, target};
-use crate::{chain::Profile, config::Settings, store};
+use crate::{config::Settings, store};
 
 pub(super) async fn run(settings: &Settings) -> Result<ExitCode> {
     let database = target::open_existing(settings).await?;
@@ -9,8 +9,7 @@ pub(super) async fn run(settings: &Settings) -> Result<ExitCode> {
     let mut found = false;
     for schema in target::schemas(settings, &client).await? {
         let Some(held) = store::inventory(&client, &schema).await? else { continue };
-        let mut report =
-            Report::new(format!("schema {schema}: {} (chain id {})", Profile::of(held.chain.id).name, held.chain.id));
+        let mut report = Report::new(format!("schema {schema}, chain id {}", held.chain.id));
         report.line("Phase", held.chain.phase.name());
         report.holdings(held.chain.start, &held.ledger);
         say(report);

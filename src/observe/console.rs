@@ -79,7 +79,9 @@ impl Console {
 
 impl Write for Console {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-        self.bars.suspend(|| io::stderr().write_all(line)).map(|()| line.len())
+        // A terminal or pipe that has closed is no reason to stop halfway.
+        let _reader_gone = self.bars.suspend(|| io::stderr().write_all(line));
+        Ok(line.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {

@@ -71,6 +71,14 @@ impl Session {
         Ok(self.control.lock().await.query(query, &[&self.schema.as_str()]).await?.iter().map(partition).collect())
     }
 
+    /// The server's `max_locks_per_transaction`, if a dozen queries over all partitions would exhaust its lock table.
+    pub async fn short_lock_limit(&self) -> Result<Option<i32>> {
+        let query = "
+            SELECT per_transaction FROM CAST(current_setting('max_locks_per_transaction') AS int) AS per_transaction
+            WHERE per_transaction * current_setting('max_connections')::int < 12 * 6 * (SELECT count(*) FROM blockhaul_partitions)";
+        Ok(self.control.lock().await.query_opt(query, &[]).await?.map(|row| row.get(0)))
+    }
+
     /// Whether a new attached partition would inherit indexes.
     pub async fn parents_have_indexes(&self) -> Result<bool> {
         let tables = TABLES.map(|table| self.schema.qualify(table.name));
@@ -165,7 +173,9 @@ impl Session {
     pub(super) fn removal_sql(&self, partition: &Partition) -> String {
         let start = partition.blocks.start;
         let remove = |table: &&Table| {
-            let detach = if partition.is_attached { self.detach_sql(table, start) } else { String::new() };
+            // Only the referenced table's partition has to be detached first.
+            let is_referenced = partition.is_attached && table.name == TABLES[0].name;
+            let detach = if is_referenced { self.detach_sql(table, start) } else { String::new() };
             format!("{detach} DROP TABLE {};", self.leaf(table, start))
         };
         let range = range_sql(&partition.blocks);

@@ -221,6 +221,11 @@ impl Context<'_> {
     pub(super) async fn finish_tables(&self, phase: Phase) -> Result<Phase> {
         self.progress.enter(Stage::Indexing);
         self.session.finish_tables(&self.indexes, phase).await?;
+        if let Some(limit) = self.session.short_lock_limit().await? {
+            tracing::warn!(
+                "max_locks_per_transaction is {limit}: raise it to 1024, or queries over this many partitions may fail"
+            );
+        }
         if phase != Phase::Indexed {
             tracing::info!("the tables have their keys, indexes and statistics");
         }
