@@ -3,10 +3,12 @@
 //! The supported interfaces are the command line and the tables. The modules are public for the tests and benches, and
 //! change freely. Imports run one way, from [`cli`] down to [`chain`]; `docs/architecture.md` has the map.
 
+pub mod bench;
 pub mod chain;
 pub mod cli;
 pub mod config;
 pub mod dataset;
+pub mod inspect;
 pub mod observe;
 pub mod runtime;
 pub mod source;

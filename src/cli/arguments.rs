@@ -7,6 +7,7 @@ use clap::{
     error::{ContextKind, ContextValue},
 };
 
+use super::{account, bench, compare, verify};
 use crate::config::{
     self,
     catalog::{self, DATABASE, LOGGING, PER_CHAIN, RESOURCES, Setting},
@@ -19,7 +20,6 @@ fn command() -> Command {
     let with = |name, about, settings: &[&[&Setting]]| {
         Command::new(name).about(about).after_help(SETTINGS_NOTE).args(settings.concat().into_iter().map(flag))
     };
-    let number = |name, help| Arg::new(name).long(name).value_name("N").help(help).value_parser(config::number);
     let for_psql = Arg::new("psql").value_name("PSQL ARGUMENTS").help("Passed on to psql").num_args(0..);
     Command::new("blockhaul")
         .about(env!("CARGO_PKG_DESCRIPTION"))
@@ -40,9 +40,25 @@ fn command() -> Command {
             )
             .arg(number("blocks", "How many mainnet-sized blocks; 1,000 take 350 MB of memory").default_value("1000")),
             with("status", "Show what each schema holds", &[DATABASE, LOGGING]),
+            with(
+                "bench",
+                "Measure this hardware and database, and name the bottleneck",
+                &[&[catalog::RPC_URL], DATABASE, RESOURCES, LOGGING],
+            )
+            .args(bench::arguments()),
+            with(
+                "verify",
+                "Audit the stored rows, and mend them with --repair",
+                &[&[catalog::RPC_URL, catalog::VERIFY], DATABASE, RESOURCES, LOGGING],
+            )
+            .args(verify::arguments()),
+            with("compare", "Find the blocks and rows in which two databases differ", &[DATABASE, LOGGING])
+                .args(compare::arguments()),
+            with("account", "Show an account's transactions, transfers and events", &[DATABASE, LOGGING])
+                .args(account::arguments()),
             with("rollback", "Make a block the last stored one", &[DATABASE, LOGGING])
                 .arg(number("block", "The last block to keep").required(true))
-                .arg(Arg::new("yes").long("yes").short('y').help("Do not ask first").action(ArgAction::SetTrue)),
+                .arg(switch("yes", "Do not ask first").short('y')),
             with(
                 "migrate",
                 "Create or upgrade the schema; sync does so too",
@@ -57,6 +73,14 @@ fn command() -> Command {
                 &[&[catalog::DATA_DIR], LOGGING],
             ),
         ])
+}
+
+pub(super) fn number(name: &'static str, help: &'static str) -> Arg {
+    Arg::new(name).long(name).value_name("N").help(help).value_parser(config::number)
+}
+
+pub(super) fn switch(name: &'static str, help: &'static str) -> Arg {
+    Arg::new(name).long(name).help(help).action(ArgAction::SetTrue)
 }
 
 fn flag(setting: &Setting) -> Arg {

@@ -1,6 +1,9 @@
 //! The command line: one file per command.
 
+mod account;
 mod arguments;
+mod bench;
+mod compare;
 mod db;
 mod demo;
 mod failure;
@@ -12,6 +15,7 @@ mod signals;
 mod status;
 mod sync;
 mod target;
+mod verify;
 
 use std::{env, path::Path, process::ExitCode};
 
@@ -52,6 +56,10 @@ async fn dispatch(command: &str, arguments: &ArgMatches, settings: &Settings, co
         "sync" => sync::run(settings, console, &signals::Stop::on_signals()?).await,
         "demo" => demo::run(arguments, settings, console).await,
         "status" => status::run(settings).await,
+        "bench" => bench::run(arguments, settings, console).await,
+        "verify" => verify::run(arguments, settings, console).await,
+        "compare" => compare::run(arguments, settings, console).await,
+        "account" => account::run(arguments, settings, console).await,
         "rollback" => rollback::run(arguments, settings).await,
         "migrate" => migrate::run(settings).await,
         "psql" => psql::run(arguments, settings).await,

@@ -1,19 +1,25 @@
 //! The whole suite is one binary, which links once. Most tests run the real `blockhaul` against the synthetic node
 //! and a real PostgreSQL server.
 
+mod account;
 mod anvil;
 mod bad_input;
+mod bench;
 mod chaos;
+mod compare;
 mod corpus;
 mod crashes;
 mod decoding;
+mod deployment;
 mod embedded;
 mod encoders;
 mod fast_sync;
 mod maintenance;
 mod managed;
+mod monitoring;
 mod providers;
 mod reorgs;
 mod settings;
 mod support;
+mod verify;
 mod wrong_answers;

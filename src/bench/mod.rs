@@ -1,0 +1,1 @@
+//! Measures this hardware and database.
