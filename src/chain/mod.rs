@@ -6,8 +6,10 @@ mod profile;
 mod ranges;
 pub mod signature;
 mod verify;
+mod weights;
 
 pub use block::*;
 pub use profile::Profile;
 pub use ranges::{Blocks, RangeSet, Span};
 pub use verify::{Check, Failure, Level, Verified, Verifier};
+pub use weights::Weights;

@@ -7,7 +7,7 @@ use clap::{
     error::{ContextKind, ContextValue},
 };
 
-use super::{account, bench, compare, verify};
+use super::{account, bench, compare, dry_run, verify};
 use crate::config::{
     self,
     catalog::{self, DATABASE, LOGGING, PER_CHAIN, RESOURCES, Setting},
@@ -32,7 +32,8 @@ fn command() -> Command {
                 "sync",
                 "Fast sync, build the indexes, then follow the tip",
                 &[PER_CHAIN, DATABASE, RESOURCES, LOGGING],
-            ),
+            )
+            .args(dry_run::arguments()),
             with(
                 "demo",
                 "Sync a built-in synthetic chain; needs no node and no database",

@@ -6,6 +6,7 @@ mod bench;
 mod compare;
 mod db;
 mod demo;
+mod dry_run;
 mod failure;
 mod migrate;
 mod psql;
@@ -53,6 +54,7 @@ pub fn main() -> ExitCode {
 
 async fn dispatch(command: &str, arguments: &ArgMatches, settings: &Settings, console: &Console) -> Result<ExitCode> {
     match command {
+        "sync" if arguments.get_flag("dry-run") => dry_run::run(arguments, settings).await,
         "sync" => sync::run(settings, console, &signals::Stop::on_signals()?).await,
         "demo" => demo::run(arguments, settings, console).await,
         "status" => status::run(settings).await,
@@ -77,4 +79,9 @@ fn load_settings(flags: Vec<(String, String)>) -> Result<Settings> {
 fn say(text: impl std::fmt::Display) {
     use std::io::Write;
     let _reader_gone = writeln!(std::io::stdout(), "{text}");
+}
+
+/// Prints a result as one line of JSON.
+fn say_json(result: &impl serde::Serialize) {
+    say(serde_json::to_string(result).expect("results have only text keys"));
 }

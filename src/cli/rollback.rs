@@ -18,18 +18,7 @@ pub(super) async fn run(arguments: &ArgMatches, settings: &Settings) -> Result<E
     let last_kept = *arguments.get_one::<u64>("block").expect("the flag is required");
     let stop = Stop::on_signals()?;
     let database = target::open_existing(settings).await?;
-    let schema = match target::schemas(settings, &database.connect().await?).await?.as_slice() {
-        [] => return Err(target::nothing_synced(settings, &database)),
-        // A name that is only a prefix is not exact enough to delete by.
-        [schema] if settings.schema()?.is_none_or(|chosen| chosen == *schema) => schema.clone(),
-        several => {
-            let names: Vec<_> = several.iter().map(ToString::to_string).collect();
-            return Err(Failure::usage(format!(
-                "choose one of the schemas {} with --database-schema",
-                names.join(", ")
-            )));
-        }
-    };
+    let schema = target::one_schema(settings, &database, &database.connect().await?).await?;
     let claim = Claim::take(&database, &Arc::new(WriterLock::new(schema.clone()))).await?;
     let held = claim.inventory().await?.ok_or_else(|| target::nothing_synced(settings, &database))?;
     let stored = held.ledger.stored();

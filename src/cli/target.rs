@@ -37,6 +37,18 @@ pub(super) async fn schemas(settings: &Settings, client: &Client) -> Result<Vec<
     Ok(schemas)
 }
 
+/// For commands that work on one chain. A name that is only a prefix is not exact enough to delete by.
+pub(super) async fn one_schema(settings: &Settings, database: &Database, client: &Client) -> Result<SchemaName> {
+    match schemas(settings, client).await?.as_slice() {
+        [] => Err(nothing_synced(settings, database)),
+        [schema] if settings.schema()?.is_none_or(|chosen| chosen == *schema) => Ok(schema.clone()),
+        several => {
+            let names: Vec<_> = several.iter().map(ToString::to_string).collect();
+            Err(Failure::usage(format!("choose one of the schemas {} with --database-schema", names.join(", "))))
+        }
+    }
+}
+
 pub(super) fn nothing_synced(settings: &Settings, database: &Database) -> Failure {
     let place = settings.schema().ok().flatten().map_or(String::new(), |schema| format!("schema {schema} of "));
     Failure::new(format!("nothing has been synced into {place}{database}"))

@@ -6,6 +6,10 @@ pub fn count(number: u64) -> String {
     indicatif::HumanCount(number).to_string()
 }
 
+pub fn bytes(count: u64) -> String {
+    indicatif::DecimalBytes(count).to_string()
+}
+
 pub fn duration(duration: Duration) -> String {
     match duration.as_secs() {
         ..60 => format!("{:.1} s", duration.as_secs_f64()),

@@ -25,6 +25,7 @@ pub use ledger::{Ledger, LedgerEntry};
 pub use lock::WriterLock;
 pub use migrations::{FORMAT_VERSION, Inventory, blockhaul_schemas, inventory};
 pub use names::SchemaName;
+pub(crate) use names::quote;
 pub use partitions::{Hooks, Partition, PartitionState};
 pub use session::{Claim, Session};
 pub use write::{Batch, Commit, Replacement, Target};
@@ -32,10 +33,10 @@ pub use write::{Batch, Commit, Replacement, Target};
 pub type Result<T> = std::result::Result<T, StoreError>;
 
 /// Block numbers are `bigint`s. Settings and encoders refuse larger ones, so only an open end is ever cut.
-fn to_sql(number: u64) -> i64 {
+pub(crate) fn to_sql(number: u64) -> i64 {
     i64::try_from(number).unwrap_or(i64::MAX)
 }
 
-fn number_at(row: &tokio_postgres::Row, column: usize) -> u64 {
+pub(crate) fn number_at(row: &tokio_postgres::Row, column: usize) -> u64 {
     row.get::<_, i64>(column).unsigned_abs()
 }

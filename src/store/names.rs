@@ -7,7 +7,7 @@ use crate::dataset::Table;
 /// PostgreSQL silently cuts longer identifiers.
 pub(super) const LONGEST_IDENTIFIER: usize = 63;
 
-pub(super) fn quote(identifier: &str) -> String {
+pub(crate) fn quote(identifier: &str) -> String {
     format!("\"{}\"", identifier.replace('"', "\"\""))
 }
 
@@ -41,7 +41,7 @@ impl SchemaName {
         quote(&self.0)
     }
 
-    pub(super) fn qualify(&self, relation: &str) -> String {
+    pub(crate) fn qualify(&self, relation: &str) -> String {
         format!("{}.{}", self.quoted(), quote(relation))
     }
 }

@@ -46,6 +46,15 @@ impl Database {
         Ok(self.connect_watched().await?.0)
     }
 
+    /// For commands that only read, beside a running sync and with any role. A role's timeouts would end long scans.
+    pub async fn connect_reader(&self) -> Result<Client> {
+        let client = self.connect().await?;
+        client
+            .batch_execute("SET statement_timeout = 0; SET jit = off; SET default_transaction_read_only = on")
+            .await?;
+        Ok(client)
+    }
+
     /// The task ends when the connection does.
     pub(super) async fn connect_watched(&self) -> Result<(Client, JoinHandle<()>)> {
         let connected = tokio::time::timeout(self.connect_timeout(), self.try_connect()).await;

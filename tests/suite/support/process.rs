@@ -25,7 +25,7 @@ impl Blockhaul {
         let (mut command, folder) = (Command::new(program), TempDir::new().unwrap());
         let kept = ["PATH", "HOME"].into_iter().filter_map(|name| Some((name, std::env::var_os(name)?)));
         command.args(arguments).env_clear().envs(kept).env("DATA_DIR", folder.path().join("data")).current_dir(&folder);
-        command.stdin(Stdio::null()).kill_on_drop(true);
+        command.env("HTTP_ADDR", "off").stdin(Stdio::null()).kill_on_drop(true);
         Self { command, folder }
     }
 
