@@ -32,3 +32,14 @@ CREATE TABLE blockhaul_reorgs (
     old_hash    bytea       NOT NULL,  -- the stored tip before the reorg
     new_hash    bytea       NOT NULL   -- and after it
 );
+
+-- What a running sync last said of itself, for `status`. Nothing else reads it.
+CREATE TABLE blockhaul_heartbeat (
+    singleton         boolean PRIMARY KEY DEFAULT true CHECK (singleton),
+    reported_at       timestamptz      NOT NULL,
+    phase             text             NOT NULL,
+    head              bigint,
+    blocks_per_second double precision NOT NULL,
+    bytes_per_second  double precision NOT NULL,  -- of JSON
+    eta_seconds       double precision
+);

@@ -9,6 +9,7 @@ pub mod cli;
 pub mod config;
 pub mod dataset;
 pub mod inspect;
+pub mod monitor;
 pub mod observe;
 pub mod runtime;
 pub mod source;

@@ -53,6 +53,23 @@ pub enum Check {
     Sender,
 }
 
+impl Check {
+    pub const ALL: [Self; 12] = [
+        Self::Number,
+        Self::Completeness,
+        Self::ReceiptIdentity,
+        Self::BlockHash,
+        Self::Uncles,
+        Self::TransactionHash,
+        Self::TransactionsRoot,
+        Self::ReceiptsRoot,
+        Self::LogsBloom,
+        Self::Withdrawals,
+        Self::DerivedFields,
+        Self::Sender,
+    ];
+}
+
 impl fmt::Display for Check {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {

@@ -6,11 +6,12 @@ use clap::{
     Arg, ArgAction, ArgMatches, Command,
     error::{ContextKind, ContextValue},
 };
+use clap_complete::Shell;
 
-use super::{account, bench, compare, dry_run, verify};
+use super::{account, bench, compare, dry_run, status, verify};
 use crate::config::{
     self,
-    catalog::{self, DATABASE, LOGGING, PER_CHAIN, RESOURCES, Setting},
+    catalog::{self, DATABASE, LOGGING, MONITORING, PER_CHAIN, RESOURCES, Setting},
 };
 
 const SETTINGS_NOTE: &str = "Each setting is also a variable (RPC_URL), a line in .env.local or .env, and a key in \
@@ -31,7 +32,7 @@ fn command() -> Command {
             with(
                 "sync",
                 "Fast sync, build the indexes, then follow the tip",
-                &[PER_CHAIN, DATABASE, RESOURCES, LOGGING],
+                &[PER_CHAIN, DATABASE, RESOURCES, MONITORING, LOGGING],
             )
             .args(dry_run::arguments()),
             with(
@@ -40,7 +41,8 @@ fn command() -> Command {
                 &[DATABASE, RESOURCES, LOGGING],
             )
             .arg(number("blocks", "How many mainnet-sized blocks; 1,000 take 350 MB of memory").default_value("1000")),
-            with("status", "Show what each schema holds", &[DATABASE, LOGGING]),
+            with("status", "Show what each schema holds, and what its sync is doing", &[DATABASE, LOGGING])
+                .args(status::arguments()),
             with(
                 "bench",
                 "Measure this hardware and database, and name the bottleneck",
@@ -73,7 +75,16 @@ fn command() -> Command {
                 "Keep the embedded server running for other clients, and print its URL",
                 &[&[catalog::DATA_DIR], LOGGING],
             ),
+            Command::new("completions")
+                .about("Print the completion script for a shell")
+                .arg(Arg::new("shell").value_name("SHELL").required(true).value_parser(clap::value_parser!(Shell))),
         ])
+}
+
+pub(super) fn completions(arguments: &ArgMatches) -> String {
+    let (shell, mut script) = (*arguments.get_one::<Shell>("shell").expect("the argument is required"), Vec::new());
+    clap_complete::generate(shell, &mut command(), "blockhaul", &mut script);
+    String::from_utf8(script).expect("the script is text")
 }
 
 pub(super) fn number(name: &'static str, help: &'static str) -> Arg {

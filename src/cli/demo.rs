@@ -39,6 +39,8 @@ pub(super) async fn run(arguments: &ArgMatches, settings: &Settings, console: &C
         (catalog::DATABASE_SCHEMA, schema.as_str().into()),
         (catalog::FAST_SYNC_ONLY, "true".into()),
         (catalog::FAST_SYNC_END_HEIGHT, (blocks - 1).to_string()),
+        (catalog::HTTP_ADDR, "off".into()),
+        (catalog::ALERT_WEBHOOK_URL, String::new()),
     ];
     sync::run(&settings.for_other_chain("demo", &chosen), console, &stop).await?;
 

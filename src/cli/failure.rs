@@ -16,21 +16,22 @@ use crate::{
 pub(super) struct Failure {
     pub(super) message: String,
     pub(super) is_usage: bool,
+    pub(super) chain: Option<String>,
 }
 
 impl Failure {
     pub(super) fn new(message: impl Into<String>) -> Self {
-        Self { message: message.into(), is_usage: false }
+        Self { message: message.into(), is_usage: false, chain: None }
     }
 
     pub(super) fn usage(message: impl Into<String>) -> Self {
-        Self { message: message.into(), is_usage: true }
+        Self { is_usage: true, ..Self::new(message) }
     }
 
     pub(super) fn report(&self, format: LogFormat) -> ExitCode {
         match format {
             LogFormat::Pretty => drop(writeln!(io::stderr(), "error: {}", self.message)),
-            LogFormat::Json => tracing::error!("{}", self.message),
+            LogFormat::Json => tracing::error!(chain = self.chain, "{}", self.message),
         }
         ExitCode::from(1 + u8::from(self.is_usage))
     }
@@ -38,7 +39,7 @@ impl Failure {
 
 impl From<SyncError> for Failure {
     fn from(error: SyncError) -> Self {
-        Self { message: error.to_string(), is_usage: error.is_usage() }
+        Self { is_usage: error.is_usage(), ..Self::new(error.to_string()) }
     }
 }
 

@@ -37,6 +37,11 @@ pub fn main() -> ExitCode {
         Err(code) => return code,
     };
     let Some((command, arguments)) = matches.subcommand() else { return ExitCode::from(2) };
+    // Shells run this at their start, in whatever folder, so it reads no settings.
+    if command == "completions" {
+        say(arguments::completions(arguments));
+        return ExitCode::SUCCESS;
+    }
     let prepared = load_settings(arguments::flags(arguments)).and_then(|settings| Ok((settings.logging()?, settings)));
     let ((format, level), settings) = match prepared {
         Ok(prepared) => prepared,
@@ -57,7 +62,7 @@ async fn dispatch(command: &str, arguments: &ArgMatches, settings: &Settings, co
         "sync" if arguments.get_flag("dry-run") => dry_run::run(arguments, settings).await,
         "sync" => sync::run(settings, console, &signals::Stop::on_signals()?).await,
         "demo" => demo::run(arguments, settings, console).await,
-        "status" => status::run(settings).await,
+        "status" => status::run(arguments, settings).await,
         "bench" => bench::run(arguments, settings, console).await,
         "verify" => verify::run(arguments, settings, console).await,
         "compare" => compare::run(arguments, settings, console).await,

@@ -33,12 +33,9 @@ impl Report {
             count if count > MOST_RUNS => self.line("Stored", format_args!("{} more ranges", count - MOST_RUNS)),
             _ => {}
         }
-        let gaps = ledger.stored().missing(&(start.block..ledger.tip().map_or(0, |(tip, _)| tip)));
+        let gaps = ledger.gaps_from(start.block);
         if let Some(first) = gaps.first() {
-            self.line(
-                "Gaps",
-                format_args!("{}, the first being {}; the next sync fills them", gaps.len(), Span(first)),
-            );
+            self.line("Gaps", format_args!("{}, the first being {}; a sync fills them", gaps.len(), Span(first)));
         }
         if start.is_pruned {
             let start = start.block;

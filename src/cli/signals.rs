@@ -32,6 +32,10 @@ impl Stop {
         Ok(Self(receiver))
     }
 
+    pub(super) fn is_requested(&self) -> bool {
+        *self.0.borrow()
+    }
+
     pub(super) async fn requested(&self) {
         let _runtime_gone = self.0.clone().wait_for(|&is_requested| is_requested).await.is_err();
     }

@@ -1,19 +1,94 @@
-use std::process::ExitCode;
+use std::{
+    io::{self, IsTerminal},
+    process::ExitCode,
+    time::Duration,
+};
 
-use super::{Result, report::Report, say, target};
-use crate::{config::Settings, store};
+use clap::{Arg, ArgMatches};
 
-pub(super) async fn run(settings: &Settings) -> Result<ExitCode> {
+use super::{Result, arguments::switch, report::Report, say, say_json, signals::Stop, target};
+use crate::{
+    config::Settings,
+    inspect::status::{Overview, Running, Status, TableSize},
+    observe::{Stage, units},
+    store::{Heartbeat, connection::Database},
+};
+
+const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
+
+pub(super) fn arguments() -> Vec<Arg> {
+    vec![switch("json", "Print one line of JSON"), switch("watch", "Print again every two seconds, until Ctrl-C")]
+}
+
+pub(super) async fn run(arguments: &ArgMatches, settings: &Settings) -> Result<ExitCode> {
+    let (is_json, is_watched) = (arguments.get_flag("json"), arguments.get_flag("watch"));
+    let stop = Stop::on_signals()?;
     let database = target::open_existing(settings).await?;
-    let client = database.connect().await?;
-    let mut found = false;
-    for schema in target::schemas(settings, &client).await? {
-        let Some(held) = store::inventory(&client, &schema).await? else { continue };
-        let mut report = Report::new(format!("schema {schema}, chain id {}", held.chain.id));
-        report.line("Phase", held.chain.phase.name());
-        report.holdings(held.chain.start, &held.ledger);
-        say(report);
-        found = true;
+    let show = |overview: Overview| {
+        let clear = if is_watched && io::stdout().is_terminal() { CLEAR_SCREEN } else { "" };
+        let reports: Vec<_> = overview.chains.iter().map(|status| report(status).to_string()).collect();
+        if is_json { say_json(&overview) } else { say(format_args!("{clear}{}", reports.join("\n\n"))) }
+    };
+    let showing = async {
+        if !is_watched {
+            return read(settings, &database).await.map(show);
+        }
+        // The sync may be yet to begin, or the server restarting; but wrong settings should not look like that.
+        database.connect().await?;
+        while has_reader() {
+            read(settings, &database).await.map_or_else(|failure| tracing::warn!("{}", failure.message), show);
+            tokio::time::sleep(Heartbeat::INTERVAL).await;
+        }
+        Ok(())
+    };
+    stop.unless_requested(showing).await.transpose()?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// A pipe whose other end has closed, as after `| head`, polls as an error.
+fn has_reader() -> bool {
+    use std::os::fd::AsFd;
+
+    use nix::poll::{PollFd, PollFlags, poll};
+    poll(&mut [PollFd::new(io::stdout().as_fd(), PollFlags::empty())], 0u8) != Ok(1)
+}
+
+async fn read(settings: &Settings, database: &Database) -> Result<Overview> {
+    let client = database.connect_reader().await?;
+    let overview = Overview::read(&client, &target::schemas(settings, &client).await?).await?;
+    if overview.chains.is_empty() { Err(target::nothing_synced(settings, database)) } else { Ok(overview) }
+}
+
+fn report(status: &Status) -> Report {
+    let mut report = Report::new(format!("schema {}, chain id {}", status.schema, status.chain_id));
+    match &status.sync {
+        Some(running) => activity(&mut report, running),
+        None => report.line("Phase", format_args!("{}; no sync is running", status.state)),
     }
-    if found { Ok(ExitCode::SUCCESS) } else { Err(target::nothing_synced(settings, &database)) }
+    report.holdings(status.held.chain.start, &status.held.ledger);
+    if !status.invalid_indexes.is_empty() {
+        report.line("Invalid", format_args!("indexes {:?}", status.invalid_indexes));
+    }
+    if status.reorgs > 0 {
+        report.line("Reorgs", format_args!("{}, listed in blockhaul_reorgs", units::count(status.reorgs)));
+    }
+    for TableSize { name, estimated_rows, table_bytes, index_bytes } in &status.tables {
+        let [table, indexes] = [*table_bytes, *index_bytes].map(units::bytes);
+        report
+            .line(name, format_args!("about {} rows, {table} and {indexes} of indexes", units::count(*estimated_rows)));
+    }
+    report
+}
+
+fn activity(report: &mut Report, running: &Running) {
+    let Running { phase, head_height, lag_blocks, rates, eta_seconds } = *running;
+    let eta = eta_seconds.map_or("unknown".into(), |seconds| units::duration(Duration::from_secs(seconds)));
+    match phase {
+        Stage::Loading(_) => report.line("Phase", format_args!("{}, {rates}, ETA {eta}", phase.name())),
+        Stage::AtTip => report.line("Phase", format_args!("{}, {rates}", phase.name())),
+        _ => report.line("Phase", phase.name()),
+    }
+    if let Some((head, lag)) = head_height.zip(lag_blocks) {
+        report.line("Head", format_args!("block {head}, {} to go", units::count(lag)));
+    }
 }

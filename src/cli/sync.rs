@@ -7,7 +7,8 @@ use tracing::Instrument;
 use super::{Failure, Result, report::Report, say, signals::Stop, target};
 use crate::{
     config::{ChainSettings, Settings},
-    observe::{Console, Progress, units},
+    monitor::{Alerts, Monitor, Watched},
+    observe::{Console, Progress, Stage, units},
     source::rpc::RpcSource,
     store::connection::Database,
     sync::{Job, Outcome, Supervisor, SyncError},
@@ -18,6 +19,8 @@ struct Shared<'a> {
     settings: &'a Settings,
     console: &'a Console,
     stop: &'a Stop,
+    monitor: &'a Monitor,
+    alerts: Alerts,
     /// Opened by the first chain whose node passes its checks.
     database: OnceCell<Result<Database>>,
     began: Instant,
@@ -26,22 +29,27 @@ struct Shared<'a> {
 pub(super) async fn run(settings: &Settings, console: &Console, stop: &Stop) -> Result<ExitCode> {
     let chains = settings.chains()?;
     settings.database()?;
-    let shared = Shared { settings, console, stop, database: OnceCell::new(), began: Instant::now() };
-    if let [chain] = chains.as_slice() {
-        return shared.sync(chain.clone()).await.map(|()| ExitCode::SUCCESS);
-    }
+    let started = Monitor::start(settings.monitoring()?, chains.len()).await;
+    let (monitor, _server) = started.map_err(|error| Failure::usage(error.to_string()))?;
+    let (alerts, database, began) = (Alerts::new(&monitor), OnceCell::new(), Instant::now());
+    let shared = Shared { settings, console, stop, monitor: &monitor, alerts, database, began };
 
+    let is_alone = chains.len() == 1;
     let outcomes = join_all(chains.into_iter().map(|chain| async {
-        let name = chain.name().unwrap_or_default().to_owned();
         let failure = shared.sync(chain).await.err()?;
+        if is_alone {
+            return Some(failure);
+        }
+        let name = failure.chain.unwrap_or_default();
         tracing::error!(chain = name, "this chain has stopped: {}", failure.message);
-        Some(Failure { message: format!("{name}: {}", failure.message), ..failure })
+        Some(Failure { message: format!("{name}: {}", failure.message), is_usage: failure.is_usage, chain: None })
     }));
-    let failures = outcomes.await.into_iter().flatten();
-    let all = failures.reduce(|all, one| Failure {
+    let all = outcomes.await.into_iter().flatten().reduce(|all, one| Failure {
         message: format!("{}\n{}", all.message, one.message),
         is_usage: all.is_usage && one.is_usage,
+        chain: None,
     });
+    shared.alerts.flush().await;
     all.map_or(Ok(ExitCode::SUCCESS), Err)
 }
 
@@ -56,27 +64,46 @@ pub(super) async fn connect(chain: &mut ChainSettings<'_>) -> Result<(RpcSource,
 
 impl Shared<'_> {
     async fn sync(&self, mut chain: ChainSettings<'_>) -> Result<()> {
-        let (source, job) = self.stop.unless_requested(connect(&mut chain)).await.ok_or_else(interrupted)??;
-        let name = chain.name().unwrap_or_default();
-        let progress = Progress::default();
+        let connected = self.stop.unless_requested(connect(&mut chain)).await.unwrap_or_else(|| Err(interrupted()));
+        let schema = connected.as_ref().ok().map(|(_, job)| job.schema.clone());
+        let watched = self.monitor.add(chain.name().unwrap_or_default(), schema);
+        let ended = match connected {
+            Ok((source, job)) => self.sync_job(source, &job, &watched).await,
+            Err(failure) => Err(failure),
+        };
+        match &ended {
+            _ if self.stop.is_requested() => {}
+            Ok(()) => self.alerts.finished(&watched),
+            Err(failure) => {
+                watched.progress.enter(Stage::Failed);
+                self.alerts.failed(chain.name(), &failure.message);
+            }
+        }
+        ended.map_err(|failure| Failure { chain: chain.name().map(str::to_owned), ..failure })
+    }
+
+    async fn sync_job(&self, source: RpcSource, job: &Job, watched: &Watched) -> Result<()> {
+        let Watched { name, progress, .. } = watched;
         let work = async {
             let prepare = async {
-                let supervisor = Supervisor::new(&job, source, &progress).await?;
+                let supervisor = Supervisor::new(job, source, progress).await?;
                 let database = self.database.get_or_init(|| target::open(self.settings)).await;
                 Ok::<_, Failure>((supervisor, database.as_ref().map_err(Failure::clone)?))
             };
             let (supervisor, database) = self.stop.unless_requested(prepare).await.ok_or_else(interrupted)??;
+            self.monitor.set_database(database);
             let outcome = supervisor.run(database, self.stop.requested()).await;
-            Ok::<_, Failure>((outcome.map_err(|error| self.explain(error, &job, database))?, database))
+            Ok::<_, Failure>((outcome.map_err(|error| self.explain(error, job, database))?, database))
         };
         let shown = async {
             tokio::select! {
                 ended = work => ended,
-                never = self.console.show(name, &progress) => never,
+                never = self.console.show(name, progress) => never,
+                never = self.alerts.watch(watched) => never,
             }
         };
         let (outcome, database) = shown.instrument(tracing::error_span!("sync", chain = %name)).await?;
-        say(self.summary(name, &job, database, &progress, &outcome));
+        say(self.summary(name, job, database, progress, &outcome));
         // A sync that follows the tip has no other way to end.
         if outcome.was_interrupted && job.is_bounded() { Err(interrupted()) } else { Ok(()) }
     }

@@ -51,6 +51,13 @@ settings! {
         DATABASE_SCHEMA "NAME" "The chain's schema; with several chains, a prefix [default: the chain's name]"
         DATA_DIR "FOLDER" "Where the embedded server keeps its data [default: the user's data directory]"
     ]
+    MONITORING = [
+        HTTP_ADDR "ADDRESS" "Where to serve /metrics, /health, /ready, /readyz and /status, or off [default: 127.0.0.1:9464]"
+        READY_MAX_LAG_BLOCKS "BLOCKS" "/readyz fails when more blocks than this are missing [default: 64]"
+        READY_MAX_LAG_SECONDS "SECONDS" "/readyz fails when the tip was last reached longer ago [default: 60]"
+        ALERT_WEBHOOK_URL "URL" "Discord, Slack or generic webhook for fatal errors, stalls and completion"
+        ALERT_STALL_SECONDS "SECONDS" "How long without a stored block counts as a stall [default: 300]"
+    ]
     LOGGING = [
         LOG_LEVEL "LEVEL" "error, warn, info, debug or trace [default: info]"
         LOG_FORMAT "FORMAT" "pretty or json [default: pretty]"

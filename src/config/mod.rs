@@ -8,6 +8,7 @@ mod values;
 use std::{
     env,
     path::{Path, PathBuf},
+    time::Duration,
 };
 
 use tracing::level_filters::LevelFilter;
@@ -19,6 +20,7 @@ pub use layers::Origin;
 pub use values::number;
 
 use crate::{
+    monitor::{Listen, Options},
     observe::LogFormat,
     store::{SchemaName, connection::DatabaseUrl},
 };
@@ -69,6 +71,19 @@ impl Settings {
             self.get(catalog::LOG_FORMAT, values::log_format)?.unwrap_or(LogFormat::Pretty),
             self.get(catalog::LOG_LEVEL, values::log_level)?.unwrap_or(LevelFilter::INFO),
         ))
+    }
+
+    pub fn monitoring(&self) -> Result<Options> {
+        let seconds = |setting, default| {
+            Ok(Duration::from_secs(self.get(setting, values::between(1, 1 << 30))?.unwrap_or(default)))
+        };
+        Ok(Options {
+            listen: self.get(catalog::HTTP_ADDR, values::listen)?.unwrap_or(Listen::Default),
+            most_lag_blocks: self.get(catalog::READY_MAX_LAG_BLOCKS, number)?.unwrap_or(64),
+            most_lag_time: seconds(catalog::READY_MAX_LAG_SECONDS, 60)?,
+            webhook: self.get(catalog::ALERT_WEBHOOK_URL, values::webhook_url)?,
+            stall: seconds(catalog::ALERT_STALL_SECONDS, 300)?,
+        })
     }
 
     /// About what look like misspelt settings.

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use tracing::level_filters::LevelFilter;
 
-use crate::{chain::Level, observe::LogFormat, source::rpc::NodeUrl};
+use crate::{chain::Level, monitor::Listen, observe::LogFormat, source::rpc::NodeUrl};
 
 /// A value in the wrong place may be a secret, so only short plain words are repeated.
 fn expected(what: &str, text: &str) -> String {
@@ -81,6 +81,22 @@ pub(super) fn http_urls(text: &str) -> Result<Vec<NodeUrl>, String> {
 
 pub(super) fn socket_url(text: &str) -> Result<NodeUrl, String> {
     NodeUrl::parse(text, ["ws", "wss"])
+}
+
+pub(super) fn webhook_url(text: &str) -> Result<NodeUrl, String> {
+    NodeUrl::parse(text, ["http", "https"])
+}
+
+/// A port alone is on loopback.
+pub(super) fn listen(text: &str) -> Result<Listen, String> {
+    match text.rsplit_once(':') {
+        _ if text.eq_ignore_ascii_case("off") => Ok(Listen::Off),
+        None if text.parse::<u16>().is_ok() => Ok(Listen::At(format!("127.0.0.1:{text}"))),
+        Some((host, port)) if !host.is_empty() && !host.contains(['/', '@']) && port.parse::<u16>().is_ok() => {
+            Ok(Listen::At(text.into()))
+        }
+        _ => Err(expected("a host and port such as 127.0.0.1:9464 or 0.0.0.0:9464, or off", text)),
+    }
 }
 
 pub(super) fn level(text: &str) -> Result<Level, String> {

@@ -1,6 +1,6 @@
 //! Numbers as people read them.
 
-use std::time::Duration;
+use std::{fmt, time::Duration};
 
 pub fn count(number: u64) -> String {
     indicatif::HumanCount(number).to_string()
@@ -19,10 +19,28 @@ pub fn duration(duration: Duration) -> String {
 }
 
 pub fn rates(blocks: u64, json_bytes: u64, time: Duration) -> String {
-    let per_second = |amount: u64| amount as f64 / time.as_secs_f64().max(1e-3);
-    let blocks = match per_second(blocks) {
-        few @ ..10.0 => format!("{few:.1}"),
-        many => count(many as u64),
-    };
-    format!("{blocks} blocks/s, {:.1} MB/s", per_second(json_bytes) / 1e6)
+    Rates::of(blocks, json_bytes, time).to_string()
+}
+
+/// Per second.
+#[derive(Clone, Copy, Debug, Default, serde::Serialize)]
+pub struct Rates {
+    #[serde(rename = "blocks_per_second")]
+    pub blocks: f64,
+    #[serde(rename = "bytes_per_second")]
+    pub json_bytes: f64,
+}
+
+impl Rates {
+    pub(super) fn of(blocks: u64, json_bytes: u64, time: Duration) -> Self {
+        let per_second = |amount: u64| amount as f64 / time.as_secs_f64().max(1e-3);
+        Self { blocks: per_second(blocks), json_bytes: per_second(json_bytes) }
+    }
+}
+
+impl fmt::Display for Rates {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let blocks = if self.blocks < 10.0 { format!("{:.1}", self.blocks) } else { count(self.blocks as u64) };
+        write!(f, "{blocks} blocks/s, {:.1} MB/s", self.json_bytes / 1e6)
+    }
 }

@@ -101,7 +101,8 @@ fn advice(error: &tokio_postgres::Error) -> &'static str {
             ". The database's disk is full. Free some space and run the same command again: nothing stored is lost."
         }
         Some(&SqlState::INSUFFICIENT_PRIVILEGE) => {
-            ". The role needs TEMPORARY on the database, and either CREATE on it or to own the schema."
+            ". To write, the role needs TEMPORARY on the database, and either CREATE on it or to own the schema. \
+             To read, it needs USAGE on the schema and SELECT on its tables."
         }
         Some(&SqlState::OUT_OF_MEMORY) => ". If it ran out of shared memory, raise max_locks_per_transaction to 1024.",
         _ => "",

@@ -33,6 +33,11 @@ impl Ledger {
         self.entries.last().map(|entry| (entry.blocks.end - 1, entry.last_hash))
     }
 
+    /// What is missing between `start` and the highest block.
+    pub fn gaps_from(&self, start: u64) -> Vec<Blocks> {
+        self.stored().missing(&(start..self.tip().map_or(0, |(tip, _)| tip)))
+    }
+
     /// The stored runs, split where the level of verification changes.
     pub fn levels(&self) -> Vec<(Blocks, Level)> {
         let runs =

@@ -5,6 +5,7 @@ pub mod connection;
 mod ddl;
 pub mod embedded;
 mod error;
+mod heartbeat;
 mod index_plan;
 mod ledger;
 mod lock;
@@ -20,6 +21,7 @@ mod write;
 
 pub use chain_state::{ChainState, Phase, Start};
 pub use error::StoreError;
+pub use heartbeat::Heartbeat;
 pub use index_plan::{IndexDdl, IndexPlan};
 pub use ledger::{Ledger, LedgerEntry};
 pub use lock::WriterLock;

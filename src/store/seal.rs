@@ -1,6 +1,8 @@
 //! Turns loaded partitions into finished ones, and the parents into indexed tables. Every step looks at the catalog
 //! first, so an interrupted one is simply run again.
 
+use std::time::{Duration, Instant};
+
 use alloy_primitives::{hex, keccak256};
 use futures::{StreamExt, TryStreamExt, future::try_join_all, stream};
 
@@ -13,6 +15,7 @@ use super::{
 use crate::{
     chain::Blocks,
     dataset::{TABLES, Table},
+    observe::Work,
 };
 
 impl Session {
@@ -124,7 +127,7 @@ impl Session {
                 keys += &format!("ALTER TABLE {leaf} ADD {kind} USING INDEX {};", quote(&name));
             }
         }
-        try_join_all(builds).await?;
+        try_join_all(builds).await?.into_iter().for_each(|time| self.metrics.built_index(time));
         if keys.is_empty() { Ok(()) } else { self.alter(&keys).await }
     }
 
@@ -140,21 +143,21 @@ impl Session {
     }
 
     /// One statement per core does more than one statement with parallel workers.
-    pub(super) async fn build(&self, statements: String) -> Result<()> {
-        let _core = self.builds.acquire().await;
-        let started = std::time::Instant::now();
-        self.alter(&format!("{}; {statements}", self.build_settings_sql())).await?;
-        tracing::debug!("{statements} took {:.0?}", started.elapsed());
-        Ok(())
+    pub(super) async fn build(&self, statements: String) -> Result<Duration> {
+        self.on_a_core(&statements, self.alter(&format!("{}; {statements}", self.build_settings_sql()))).await
     }
 
     /// For statements that block no reader, and that cannot run in a transaction.
-    async fn maintain(&self, statement: String) -> Result<()> {
-        let _core = self.builds.acquire().await;
-        let started = std::time::Instant::now();
-        self.worker().await?.batch_execute(&statement).await?;
-        tracing::debug!("{statement} took {:.0?}", started.elapsed());
-        Ok(())
+    async fn maintain(&self, statement: String) -> Result<Duration> {
+        self.on_a_core(&statement, async { Ok(self.worker().await?.batch_execute(&statement).await?) }).await
+    }
+
+    /// Returns how long it ran.
+    async fn on_a_core(&self, statements: &str, running: impl Future<Output = Result<()>>) -> Result<Duration> {
+        let (_core, started) = (self.builds.acquire().await, Instant::now());
+        self.metrics.during(Work::Index, running).await?;
+        tracing::debug!("{statements} took {:.0?}", started.elapsed());
+        Ok(started.elapsed())
     }
 
     /// The server's memory is unknown, but `shared_buffers` is usually a quarter of it. The builds share as much again.

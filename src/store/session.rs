@@ -19,7 +19,11 @@ use super::{
     connection::Database, ledger, lock, migrations, partitions,
 };
 
-use crate::{chain::Head, dataset::TABLES};
+use crate::{
+    chain::Head,
+    dataset::TABLES,
+    observe::{Metrics, Work},
+};
 
 const OLDEST_SERVER: i32 = 14_0000;
 
@@ -106,6 +110,7 @@ impl Claim {
             adding_constraint: Mutex::new(()),
             connections,
             epoch: epoch.into(),
+            metrics: Metrics::default(),
         })
     }
 }
@@ -122,9 +127,15 @@ pub struct Session {
     pub(super) adding_constraint: Mutex<()>,
     pub(super) connections: usize,
     epoch: AtomicI64,
+    pub(super) metrics: Metrics,
 }
 
 impl Session {
+    pub fn reporting_to(self, metrics: &Metrics) -> Self {
+        [Work::Copy, Work::Index].into_iter().for_each(|work| metrics.set_slots(work, self.connections));
+        Self { metrics: metrics.clone(), ..self }
+    }
+
     pub fn schema(&self) -> &SchemaName {
         &self.schema
     }

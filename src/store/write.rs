@@ -17,6 +17,7 @@ use super::{
 use crate::{
     chain::Blocks,
     dataset::{Segment, TABLES, copy},
+    observe::Work,
 };
 
 const DEADLOCK_CHECK: Duration = Duration::from_millis(500);
@@ -62,6 +63,12 @@ pub struct Replacement {
 
 impl Session {
     pub async fn write(&self, batch: &Batch, commit: Commit<impl Future<Output = bool>>) -> Result<()> {
+        self.copy_and_commit(batch, commit).await?;
+        self.metrics.committed(&batch.segments);
+        Ok(())
+    }
+
+    async fn copy_and_commit(&self, batch: &Batch, commit: Commit<impl Future<Output = bool>>) -> Result<()> {
         let mut client = self.worker().await?;
         let mut transaction = client.transaction().await?;
         let Commit::InOrder(turn) = commit else {
@@ -110,6 +117,7 @@ impl Session {
         }
         transaction.commit().await?;
         self.set_epoch(epoch);
+        batches.iter().for_each(|batch| self.metrics.committed(&batch.segments));
         Ok(())
     }
 
@@ -119,6 +127,10 @@ impl Session {
 
     async fn copy(&self, transaction: &Transaction<'_>, batch: &Batch, epoch: i64) -> Result<()> {
         enter_in_ledger(transaction, batch, epoch).await?;
+        self.metrics.during(Work::Copy, self.copy_rows(transaction, batch)).await
+    }
+
+    async fn copy_rows(&self, transaction: &Transaction<'_>, batch: &Batch) -> Result<()> {
         for (position, table) in TABLES.iter().enumerate() {
             let pieces = || batch.segments.iter().map(|segment| &segment.rows[position]).filter(|rows| rows.count > 0);
             if pieces().next().is_none() {

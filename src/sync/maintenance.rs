@@ -71,6 +71,7 @@ impl Follower<'_> {
                 self.context.source.latest().await?
             }
         };
+        self.context.progress.saw_head(head.number);
         self.pipeline
             .load(self.wanted.start..self.wanted.end.min(head.number.saturating_add(1)), Mode::Maintenance)
             .await?;

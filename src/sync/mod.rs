@@ -6,6 +6,7 @@ mod error;
 mod fast;
 mod job;
 mod layout;
+mod lookout;
 mod maintenance;
 mod mend;
 mod pipeline;

@@ -18,7 +18,7 @@ use super::{
 use crate::{
     chain::{Blocks, RangeSet},
     dataset::Segment,
-    observe::{Mode, Stage, Tally},
+    observe::{Mode, Stage, Tally, Work},
     runtime::{Buffer, Reservation, cpu},
     source::rpc::{RpcError, RpcSource},
     store::{Batch, Commit, PartitionState, Target},
@@ -111,8 +111,7 @@ impl<'a> Pipeline<'a> {
     /// Stores what is missing of `wanted`, counting it under `mode`.
     pub(super) async fn load(&mut self, wanted: Blocks, mode: Mode) -> Result<()> {
         let missing = self.stored.missing(&wanted);
-        let count = |blocks: &Blocks| blocks.end.saturating_sub(blocks.start);
-        self.context.progress.aim(count(&wanted), missing.iter().map(count).sum(), self.stored.last());
+        self.context.progress.aim(wanted.clone(), self.stored.clone());
         if missing.is_empty() {
             return Ok(());
         }
@@ -126,7 +125,7 @@ impl<'a> Pipeline<'a> {
         run.fetches.abort_all();
         while let Some(written) = run.writes.join_next().await {
             match joined(written) {
-                Ok((blocks, tally)) => self.context.progress.stored(mode, &tally, blocks.end - 1),
+                Ok((blocks, tally)) => self.context.progress.stored(mode, &tally, blocks),
                 Err(error) if outcome.as_ref().is_err_and(SyncError::is_passing) => outcome = Err(error),
                 Err(_) => {}
             }
@@ -146,6 +145,9 @@ impl<'a> Pipeline<'a> {
         loop {
             self.start_fetches(run).await?;
             self.start_writes(run);
+            let metrics = self.context.progress.metrics();
+            metrics.set_buffer(self.buffer.used(), self.buffer.capacity());
+            metrics.set_slots(Work::Fetch, self.lookahead);
             if run.fetches.is_empty() && run.writes.is_empty() {
                 assert!(
                     run.unfetched.is_empty() && run.queue.is_empty(),
@@ -156,7 +158,7 @@ impl<'a> Pipeline<'a> {
             tokio::select! {
                 Some(written) = run.writes.join_next() => {
                     let (blocks, tally) = joined(written)?;
-                    self.context.progress.stored(mode, &tally, blocks.end - 1);
+                    self.context.progress.stored(mode, &tally, blocks.clone());
                     self.compact_ledger(&blocks).await?;
                     self.stored.insert(blocks);
                     self.start_seals(run);
@@ -291,13 +293,14 @@ pub(super) async fn fetch(
     partition: u64,
     reservation: Reservation,
 ) -> Result<Fetched> {
-    let verified = source.fetch(blocks, &reservation).await?;
+    let metrics = source.metrics();
+    let verified = metrics.during(Work::Fetch, source.fetch(blocks, &reservation)).await?;
     if let Some([_, child]) =
         verified.array_windows().find(|[parent, child]| child.block().header.parent_hash != parent.block().hash)
     {
         return Err(broken(&source, Broken(child.block().header.number)));
     }
-    let segment = cpu::run(move || Segment::encode(&verified)).await?;
+    let segment = metrics.during(Work::Fetch, metrics.on_cpu(move || Segment::encode(&verified))).await?;
     let json_bytes = reservation.filled();
     reservation.settle(segment.size());
     Ok(Fetched { segment, json_bytes, partition, reservation, ready_at: Instant::now() })

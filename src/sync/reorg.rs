@@ -45,6 +45,7 @@ pub(super) async fn handle(context: &Context<'_>) -> Result<bool> {
 
     let orphaned = first..tip + 1;
     session.replace(&partitions, &Replacement { orphaned: orphaned.clone(), old_hash, new_hash, batches }).await?;
+    context.progress.metrics().reorganised(depth);
     tracing::warn!(block = first, depth, "reorg: replaced {}", Span(&orphaned));
     Ok(true)
 }

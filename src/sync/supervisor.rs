@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use tokio::time::{Instant, timeout};
 
 use super::{
-    Context, Job, Result, SyncError, fast, maintenance,
+    Context, Job, Result, SyncError, fast, lookout, maintenance,
     mend::BrokenLinks,
     reorg,
     survey::{self, Heights},
@@ -54,8 +54,12 @@ struct Opened {
 impl<'a> Supervisor<'a> {
     /// Checks the job against the node. Needs no database yet.
     pub async fn new(job: &'a Job, source: RpcSource, progress: &'a Progress) -> Result<Self> {
+        source.report_to(progress.metrics());
+        progress.metrics().set_buffer(0, job.buffer_bytes);
+        let heights = survey::heights(job, &source).await?;
+        progress.saw_head(heights.tip);
         Ok(Self {
-            heights: survey::heights(job, &source).await?,
+            heights,
             job,
             source: Arc::new(source),
             progress,
@@ -74,11 +78,12 @@ impl<'a> Supervisor<'a> {
             ended = self.run_sessions(database, &mut current) => ended.map(|()| false),
             () = stop => Ok(true),
         };
-        self.progress.enter(Stage::Done);
+        self.progress.enter(if ended.is_ok() { Stage::Done } else { Stage::Failed });
         let mut ledger = None;
         if let Some(session) = current {
             let part = async {
                 session.close().await;
+                let _expires_anyway = session.stop_beating().await;
                 session.ledger().await.ok()
             };
             ledger = timeout(PARTING, part).await.ok().flatten();
@@ -97,6 +102,7 @@ impl<'a> Supervisor<'a> {
             failures = if began.elapsed() > 2 * RECONNECT.longest { 1 } else { failures + 1 };
             match (&error, &*current) {
                 (&SyncError::BrokenLink { block, .. }, Some(session)) => {
+                    self.progress.metrics().link_broke();
                     if !self.broken_links.note(session, block, &self.stored_before).await {
                         return Err(error);
                     }
@@ -106,6 +112,7 @@ impl<'a> Supervisor<'a> {
                     if self.start.is_none() && cause.may_be_misconfiguration() {
                         return Err(error);
                     }
+                    self.progress.metrics().lost_database();
                     if cause.is_out_of_connections() {
                         self.writers = self.writers.div_ceil(2);
                     }
@@ -149,6 +156,7 @@ impl<'a> Supervisor<'a> {
         tokio::select! {
             biased;
             ended = &mut work => ended,
+            never = lookout::keep(&context) => never,
             // A writer may know better why the server went, as when its disk is full.
             lost = session.lost() => match timeout(Duration::from_millis(200), work).await {
                 Ok(Err(error @ SyncError::Store(_))) => Err(error),
@@ -179,7 +187,10 @@ impl<'a> Supervisor<'a> {
             survey::start(job, source, *heights, held.as_ref()).await
         };
         let (start, indexes) = tokio::try_join!(survey, async { Ok(claim.index_plan(&job.index_ddl).await?) })?;
-        let session = Arc::new(claim.into_session(source.profile().id, start, self.writers).await?);
+        let session = claim.into_session(source.profile().id, start, self.writers).await?;
+        let session = Arc::new(session.reporting_to(self.progress.metrics()));
+        let stored = held.as_ref().map(|held| held.ledger.stored()).unwrap_or_default();
+        self.progress.aim(start.block..heights.fast_end, stored.clone());
 
         if self.start.is_none() {
             tracing::info!(
@@ -195,7 +206,7 @@ impl<'a> Supervisor<'a> {
                 );
             }
             self.start = Some(start);
-            self.stored_before = held.as_ref().map(|held| held.ledger.stored()).unwrap_or_default();
+            self.stored_before = stored;
         }
         Ok(Opened { session, indexes, hooks, start, phase: held.map_or(Phase::Loading, |held| held.chain.phase) })
     }

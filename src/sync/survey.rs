@@ -10,7 +10,7 @@ use crate::{
 /// The node's heights when the process began.
 #[derive(Clone, Copy)]
 pub(super) struct Heights {
-    tip: u64,
+    pub(super) tip: u64,
     /// Blocks below this will not be reorganised.
     final_end: u64,
     /// Fast sync loads the blocks below this.

@@ -30,6 +30,13 @@ impl Call {
         }
     }
 
+    pub(super) fn block(self) -> Option<u64> {
+        match self {
+            Self::Header(BlockId::Number(number)) | Self::Block(number) | Self::BlockReceipts(number) => Some(number),
+            Self::ChainId | Self::Header(_) | Self::Receipt(_) => None,
+        }
+    }
+
     fn write(self, id: usize, out: &mut String) -> fmt::Result {
         write!(out, r#"{{"jsonrpc":"2.0","id":{id},"method":"{}","params":["#, self.method())?;
         match self {
@@ -48,12 +55,10 @@ impl Call {
 impl fmt::Display for Call {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.method())?;
-        match *self {
-            Self::Header(BlockId::Number(number)) | Self::Block(number) | Self::BlockReceipts(number) => {
-                write!(f, " for block {number}")
-            }
-            Self::Receipt(hash) => write!(f, " for {hash}"),
-            Self::ChainId | Self::Header(_) => Ok(()),
+        match (self, self.block()) {
+            (Self::Receipt(hash), _) => write!(f, " for {hash}"),
+            (_, Some(number)) => write!(f, " for block {number}"),
+            (_, None) => Ok(()),
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Gets a list of calls answered: batches them, keeps what succeeded, and sends the rest again.
 
-use std::{collections::VecDeque, time::Duration};
+use std::{collections::VecDeque, sync::OnceLock, time::Duration};
 
 use futures::{StreamExt, stream::FuturesUnordered};
 use serde::de::DeserializeOwned;
@@ -14,7 +14,10 @@ use super::{
     fault::{Fault, FaultKind},
     http::{self, Allowance, Interrupted, Response},
 };
-use crate::runtime::{Backoff, Throttled, cpu};
+use crate::{
+    observe::Metrics,
+    runtime::{Backoff, Throttled},
+};
 
 /// Shorter replies are decoded on the spot rather than queued behind blocks.
 const WORTH_A_CORE: usize = 32 << 10;
@@ -37,6 +40,8 @@ pub(super) struct Dispatcher {
     client: reqwest::Client,
     pub(super) endpoints: Endpoints,
     warning: Throttled,
+    /// Unset until the chain has a name.
+    metrics: OnceLock<Metrics>,
 }
 
 struct Pending {
@@ -60,7 +65,21 @@ struct Landed<T> {
 impl Dispatcher {
     pub(super) fn new(urls: &[NodeUrl], ceilings: Ceilings) -> Result<Self, RpcError> {
         let client = http::client(urls).map_err(|fault| RpcError::Unusable { endpoint: urls[0].to_string(), fault })?;
-        Ok(Self { client, endpoints: Endpoints::new(urls, ceilings), warning: Throttled::default() })
+        Ok(Self {
+            client,
+            endpoints: Endpoints::new(urls, ceilings),
+            warning: Throttled::default(),
+            metrics: OnceLock::new(),
+        })
+    }
+
+    pub(super) fn report_to(&self, metrics: &Metrics) {
+        self.endpoints.ids().for_each(|id| metrics.add_endpoint(self.endpoints.name(id), &FaultKind::LABELS));
+        self.metrics.get_or_init(|| metrics.clone());
+    }
+
+    pub(super) fn metrics(&self) -> Metrics {
+        self.metrics.get().cloned().unwrap_or_default()
     }
 
     /// One answer for each call, in order.
@@ -143,7 +162,8 @@ impl Dispatcher {
         let response = http::post(&self.client, url, request, silence, allowance, || slot.release()).await;
         let latency = slot.sent_at.elapsed();
 
-        let count = batch.len();
+        let (count, metrics, endpoint) = (batch.len(), self.metrics(), self.endpoints.name(slot.id));
+        metrics.requested(endpoint, count, response.as_ref().map_or(0, |response| response.body.len()), latency);
         let decoded = match response {
             Ok(response) => {
                 let length = response.body.len();
@@ -151,7 +171,7 @@ impl Dispatcher {
                     read(response, count)
                 } else {
                     slot.release();
-                    cpu::run(move || read(response, count)).await
+                    metrics.on_cpu(move || read(response, count)).await
                 };
                 if decoded.is_err() {
                     allowance.reservation.discard(length);
@@ -165,6 +185,7 @@ impl Dispatcher {
         let mut outcomes = decoded.unwrap_or_else(|fault| batch.iter().map(|_| Err(fault.clone())).collect());
         for fault in outcomes.iter_mut().filter_map(|outcome| outcome.as_mut().err()) {
             fault.detail = url.scrub(&fault.detail);
+            metrics.call_failed(endpoint, fault.kind.label());
         }
         slot.observe(latency, &outcomes.iter().filter_map(|outcome| outcome.as_ref().err()).collect::<Vec<_>>());
         Ok(Landed { batch, endpoint: slot.id, outcomes, failed_whole })
@@ -187,13 +208,14 @@ impl Dispatcher {
             let (call, endpoint) = (call.to_string(), endpoint.into());
             return Err(RpcError::Outage { call, endpoint, fault: fault.clone(), patience });
         }
+        self.metrics().retried(endpoint);
         let is_a_hold_up = failing_for > Duration::from_secs(2)
             || fault.kind == FaultKind::TimedOut
             || fault.retry_after.is_some_and(|wait| wait > Duration::from_secs(2));
         if is_a_hold_up && self.warning.is_due() {
-            tracing::warn!("retrying {call}, which failed at {endpoint}: {fault}");
+            tracing::warn!(block = call.block(), "retrying {call}, which failed at {endpoint}: {fault}");
         } else {
-            tracing::debug!("retrying {call}, which failed at {endpoint}: {fault}");
+            tracing::debug!(block = call.block(), "retrying {call}, which failed at {endpoint}: {fault}");
         }
         Ok(())
     }

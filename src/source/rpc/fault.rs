@@ -177,6 +177,24 @@ impl Fault {
 }
 
 impl FaultKind {
+    /// In the order of the variants.
+    pub(super) const LABELS: [&str; Self::Refused as usize + 1] = [
+        "unavailable",
+        "timed_out",
+        "throttled",
+        "too_large",
+        "denied",
+        "quota_spent",
+        "unsupported",
+        "missing",
+        "malformed",
+        "refused",
+    ];
+
+    pub(super) fn label(self) -> &'static str {
+        Self::LABELS[self as usize]
+    }
+
     /// Tells something about the call itself, so that its caller decides what to do. Other faults are the endpoint's,
     /// and the call is simply sent again.
     pub(super) fn concerns_the_call(self) -> bool {

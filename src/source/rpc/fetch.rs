@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     chain::{Block, Blocks, Verified},
-    runtime::{Backoff, Reservation, cpu},
+    runtime::{Backoff, Reservation},
 };
 
 /// Several blocks that turn out larger than this are split, so that a jump in weight cannot overrun the buffer.
@@ -52,6 +52,9 @@ impl RpcSource {
                     Ok(block) => verified.push(block),
                     Err(rejection) => {
                         let endpoint = self.names(&endpoints);
+                        if let Rejection::Verification(failure) = &rejection {
+                            self.metrics().check_failed(failure.check);
+                        }
                         tried.extend(&endpoints);
                         let failing_for = failing_since.get_or_insert_with(Instant::now).elapsed();
                         let is_worth_more = rejection.is_error() && failing_for < PATIENCE_WITH_ERRORS
@@ -60,6 +63,7 @@ impl RpcSource {
                             return Err(RpcError::Block { number, endpoint, rejection });
                         }
                         self.report(number, &endpoint, &rejection, round);
+                        endpoints.iter().for_each(|&id| self.metrics().retried(self.dispatcher.endpoints.name(id)));
                         blamed.extend(endpoints);
                         wanted.push(number);
                     }
@@ -111,7 +115,7 @@ impl RpcSource {
             let outcome = outcome.and_then(|block| Ok(verifier.verify(number, block)?));
             Attempt { number, endpoints, outcome }
         };
-        Ok(cpu::run(move || attempts.into_iter().map(verify).collect()).await)
+        Ok(self.metrics().on_cpu(move || attempts.into_iter().map(verify).collect()).await)
     }
 
     fn pair(
@@ -191,9 +195,9 @@ impl RpcSource {
     fn report(&self, number: u64, endpoint: &str, rejection: &Rejection, round: u32) {
         let is_notable = matches!(rejection, Rejection::Verification(_)) || round > 5;
         if is_notable && self.warning.is_due() {
-            tracing::warn!("fetching block {number} again; from {endpoint}, {rejection}");
+            tracing::warn!(block = number, "fetching block {number} again; from {endpoint}, {rejection}");
         } else {
-            tracing::debug!("fetching block {number} again; from {endpoint}, {rejection}");
+            tracing::debug!(block = number, "fetching block {number} again; from {endpoint}, {rejection}");
         }
     }
 }

@@ -71,7 +71,7 @@ impl Body {
     }
 }
 
-pub(super) fn client(urls: &[NodeUrl]) -> Result<Client, Fault> {
+pub(crate) fn client(urls: &[NodeUrl]) -> Result<Client, Fault> {
     let mut builder = Client::builder()
         .user_agent(concat!("blockhaul/", env!("CARGO_PKG_VERSION")))
         // A redirect would hand the key to another host.
@@ -151,7 +151,7 @@ fn unavailable(error: reqwest::Error) -> Fault {
     Fault::new(FaultKind::Unavailable, root.unwrap_or(&error))
 }
 
-fn retry_after(headers: &header::HeaderMap) -> Option<Duration> {
+pub(crate) fn retry_after(headers: &header::HeaderMap) -> Option<Duration> {
     let value = headers.get(header::RETRY_AFTER)?.to_str().ok()?;
     match value.parse() {
         Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),

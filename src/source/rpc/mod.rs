@@ -28,11 +28,13 @@ pub use call::BlockId;
 pub use error::{Rejection, RpcError};
 pub use fault::{Fault, FaultKind};
 pub use heads::Heads;
+pub(crate) use http::{client as http_client, retry_after};
 pub use limits::Ceilings;
 pub use node_url::NodeUrl;
 
 use crate::{
     chain::{Head, Level, Profile, Verifier},
+    observe::Metrics,
     runtime::{Reservation, Throttled},
 };
 use call::Call;
@@ -91,6 +93,14 @@ impl RpcSource {
     pub fn verifying(mut self, level: Level) -> Self {
         Arc::make_mut(&mut self.verifier).level = level;
         self
+    }
+
+    pub fn report_to(&self, metrics: &Metrics) {
+        self.dispatcher.report_to(metrics);
+    }
+
+    pub fn metrics(&self) -> Metrics {
+        self.dispatcher.metrics()
     }
 
     pub fn profile(&self) -> &Profile {

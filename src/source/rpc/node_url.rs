@@ -29,7 +29,7 @@ impl NodeUrl {
         Ok(Self(url))
     }
 
-    pub(super) fn expose(&self) -> &Url {
+    pub(crate) fn expose(&self) -> &Url {
         &self.0
     }
 

@@ -34,6 +34,11 @@ impl Database {
         Ok(Self { embedded: Some(server), ..Self::at(url)? })
     }
 
+    /// Reaches the same server, but does not keep an embedded one running.
+    pub fn without_keeping_alive(&self) -> Self {
+        Self { embedded: None, ..self.clone() }
+    }
+
     pub fn url(&self) -> &DatabaseUrl {
         &self.url
     }

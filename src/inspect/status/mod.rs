@@ -1,0 +1,142 @@
+//! What a schema holds, and what its sync is doing. The fields are those of `status --json`.
+
+use serde::Serialize;
+use tokio_postgres::Client;
+
+use crate::{
+    chain::Blocks,
+    observe::{Stage, units::Rates},
+    store::{self, Heartbeat, Inventory, Phase, Result, SchemaName, number_at},
+};
+
+#[derive(Serialize)]
+pub struct Overview {
+    pub chains: Vec<Status>,
+}
+
+impl Overview {
+    /// Leaves out the schemas in which no sync has begun.
+    pub async fn read(client: &Client, schemas: &[SchemaName]) -> Result<Self> {
+        let mut chains = Vec::new();
+        for schema in schemas {
+            if let Some(status) = Status::without_tables(client, schema).await? {
+                chains.push(Status { tables: tables(client, schema).await?, ..status });
+            }
+        }
+        Ok(Self { chains })
+    }
+}
+
+#[derive(Serialize)]
+pub struct Status {
+    pub schema: String,
+    pub chain_id: u64,
+    /// `loading`, `indexing` or `indexed`.
+    pub state: &'static str,
+    pub start_block: u64,
+    pub start_is_pruned: bool,
+    pub stored_height: Option<u64>,
+    pub stored_blocks: u64,
+    pub ranges: Vec<VerifiedRange>,
+    pub gaps: Vec<Range>,
+    pub invalid_indexes: Vec<String>,
+    pub reorgs: u64,
+    /// `None` unless a sync is running.
+    pub sync: Option<Running>,
+    pub tables: Vec<TableSize>,
+    #[serde(skip)]
+    pub held: Inventory,
+}
+
+#[derive(Serialize)]
+pub struct Range {
+    pub first: u64,
+    pub last: u64,
+}
+
+impl From<Blocks> for Range {
+    fn from(blocks: Blocks) -> Self {
+        Self { first: blocks.start, last: blocks.end - 1 }
+    }
+}
+
+#[derive(Serialize)]
+pub struct VerifiedRange {
+    #[serde(flatten)]
+    pub blocks: Range,
+    pub verified: &'static str,
+}
+
+#[derive(Serialize)]
+pub struct Running {
+    pub phase: Stage,
+    pub head_height: Option<u64>,
+    pub lag_blocks: Option<u64>,
+    #[serde(flatten)]
+    pub rates: Rates,
+    pub eta_seconds: Option<u64>,
+}
+
+#[derive(Serialize)]
+pub struct TableSize {
+    pub name: String,
+    pub estimated_rows: u64,
+    pub table_bytes: u64,
+    pub index_bytes: u64,
+}
+
+impl Status {
+    /// Quick however large the schema is.
+    pub async fn without_tables(client: &Client, schema: &SchemaName) -> Result<Option<Self>> {
+        let Some(held) = store::inventory(client, schema).await? else { return Ok(None) };
+        let (stored, start) = (held.ledger.stored(), held.chain.start);
+        let running = |Heartbeat { phase, head, rates, eta }| {
+            let head_height = head.max(stored.last());
+            let lag_blocks = head_height.map(|head| stored.count_missing(&(start.block..head + 1)));
+            Running { phase, head_height, lag_blocks, rates, eta_seconds: eta.map(|eta| eta.as_secs()) }
+        };
+        let invalid = client.query(include_str!("invalid_indexes.sql"), &[&schema.as_str()]).await?;
+        let reorgs = format!("SELECT count(*) FROM {}", schema.qualify("blockhaul_reorgs"));
+        let ranges = held.ledger.levels().into_iter();
+        Ok(Some(Self {
+            schema: schema.as_str().into(),
+            chain_id: held.chain.id,
+            state: held.chain.phase.name(),
+            start_block: start.block,
+            start_is_pruned: start.is_pruned,
+            stored_height: stored.last(),
+            stored_blocks: stored.count_within(&(0..u64::MAX)),
+            ranges: ranges
+                .map(|(blocks, level)| VerifiedRange { blocks: blocks.into(), verified: level.name() })
+                .collect(),
+            gaps: held.ledger.gaps_from(start.block).into_iter().map(Range::from).collect(),
+            invalid_indexes: invalid.iter().map(|row| row.get(0)).collect(),
+            reorgs: number_at(&client.query_one(&reorgs, &[]).await?, 0),
+            sync: Heartbeat::read(client, schema).await?.map(running),
+            tables: Vec::new(),
+            held,
+        }))
+    }
+
+    /// Why readers should not rely on the schema yet.
+    pub fn pending(&self) -> Vec<String> {
+        let reasons = [
+            self.stored_height.is_none().then(|| "no block is stored".to_owned()),
+            self.gaps.first().map(|gap| format!("blocks {} to {} are missing", gap.first, gap.last)),
+            (self.held.chain.phase != Phase::Indexed).then(|| "the indexes are not built yet".into()),
+            self.invalid_indexes.first().map(|name| format!("index {name} is not valid")),
+        ];
+        reasons.into_iter().flatten().collect()
+    }
+}
+
+async fn tables(client: &Client, schema: &SchemaName) -> Result<Vec<TableSize>> {
+    let rows = client.query(include_str!("sizes.sql"), &[&schema.as_str()]).await?;
+    let size = |row: &tokio_postgres::Row| TableSize {
+        name: row.get(0),
+        estimated_rows: number_at(row, 1),
+        table_bytes: number_at(row, 2),
+        index_bytes: number_at(row, 3),
+    };
+    Ok(rows.iter().map(size).collect())
+}
