@@ -56,17 +56,23 @@ pub(super) fn nothing_synced(settings: &Settings, database: &Database) -> Failur
 
 /// A command line that reaches the same schema, ready to paste.
 pub(super) fn command_line(command: &str, settings: &Settings, database: &Database, schema: &SchemaName) -> String {
-    let is_from =
-        |setting, origins: &[Origin]| settings.origin(setting).is_some_and(|origin| origins.contains(&origin));
-    let location = match database.embedded_server() {
-        Some(server) if is_from(catalog::DATA_DIR, &[Origin::Flag, Origin::Environment]) => {
-            format!(" --data-dir {}", shell_word(&server.data_dir().to_string_lossy()))
+    // A variable may have been set for this one command, so only what a file says can be left out.
+    let is_passing = |setting| matches!(settings.origin(setting), Some(Origin::Flag | Origin::Environment));
+    let mut location = String::new();
+    match database.embedded_server() {
+        Some(server) => {
+            if settings.is_blanked(catalog::DATABASE_URL) {
+                location += " --database-url=";
+            }
+            if is_passing(catalog::DATA_DIR) {
+                location += &format!(" --data-dir {}", shell_word(&server.data_dir().to_string_lossy()));
+            }
         }
-        None if is_from(catalog::DATABASE_URL, &[Origin::Flag]) => {
-            format!(" --database-url {}", shell_word(&database.to_string()))
+        None if is_passing(catalog::DATABASE_URL) => {
+            location += &format!(" --database-url {}", shell_word(&database.to_string()))
         }
-        _ => String::new(),
-    };
+        None => {}
+    }
     let program = std::env::args().next().unwrap_or_else(|| "blockhaul".into());
     format!("{} {command}{location} --database-schema {}", shell_word(&program), shell_word(schema.as_str()))
 }

@@ -39,6 +39,9 @@ impl Settings {
             vec![ChainSettings { settings: self, name: None, is_named_by_user: false, chains: 1 }]
         } else {
             self.check_names(&named)?;
+            if named.len() > 1 && self.origin(catalog::WS_RPC_URL).is_some() {
+                tracing::warn!("WS_RPC_URL is not read: with several chains, each has its own <CHAIN>_WS_RPC_URL");
+            }
             let chain = |name: &String| ChainSettings {
                 settings: self,
                 name: Some(name.clone()),

@@ -99,7 +99,11 @@ impl Settings {
 
     pub fn database(&self) -> Result<DatabaseChoice> {
         if let Some(url) = self.get(catalog::DATABASE_URL, DatabaseUrl::parse)? {
-            let password = self.find(&["PGPASSWORD"]).map(|found| found.text.to_owned());
+            // The commands that blockhaul prints name the server without its password, which a lower layer may have.
+            let others = self.given(catalog::DATABASE_URL).filter_map(|text| DatabaseUrl::parse(text).ok());
+            let same =
+                others.filter(|other| other.to_string() == url.to_string()).find(|other| other.password().is_some());
+            let (url, password) = (same.unwrap_or(url), self.find(&["PGPASSWORD"]).map(|found| found.text.to_owned()));
             return Ok(DatabaseChoice::Server(Box::new(url.or_password(password))));
         }
         let folder = self.get(catalog::DATA_DIR, values::path)?.or_else(default_data_dir);
@@ -114,6 +118,15 @@ impl Settings {
 
     pub fn origin(&self, setting: &Setting) -> Option<Origin> {
         self.find(&[setting.name]).map(|found| found.origin)
+    }
+
+    /// Whether an empty value hides one below it.
+    pub fn is_blanked(&self, setting: &Setting) -> bool {
+        self.origin(setting).is_none() && self.given(setting).any(|text| !text.is_empty())
+    }
+
+    fn given(&self, setting: &Setting) -> impl Iterator<Item = &str> {
+        self.layers.iter().filter_map(|layer| Some(layer.values.get(setting.name)?.trim()))
     }
 
     fn get<T>(

@@ -9,6 +9,7 @@ const MIGRATIONS: [&str; 2] =
     [include_str!("../../schema/0001_tables.sql"), include_str!("../../schema/0002_bookkeeping.sql")];
 
 pub const FORMAT_VERSION: i32 = 2;
+const FIRST_WITH_LEDGER: i32 = 2;
 const _: () = assert!(MIGRATIONS.len() == FORMAT_VERSION as usize);
 
 /// What a schema holds.
@@ -19,7 +20,7 @@ pub struct Inventory {
 
 /// Only reads. `None` if no sync has begun in the schema; an error if it is not one that this version may use.
 pub async fn inventory(client: &Client, schema: &SchemaName) -> Result<Option<Inventory>> {
-    if version(client, schema).await? < FORMAT_VERSION {
+    if version(client, schema).await? < FIRST_WITH_LEDGER {
         return Ok(None);
     }
     let Some(chain) = chain_state::read(client, schema).await? else { return Ok(None) };

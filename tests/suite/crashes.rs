@@ -191,7 +191,7 @@ async fn a_second_instance_is_refused_by_name_until_the_first_dies() {
     for second in [db.sync(&node.url), db.blockhaul(&["migrate"]), db.blockhaul(&["rollback", "--block=1", "--yes"])] {
         second.exits_with(1).await.says(&[&holder]);
     }
-    db.blockhaul(&["status"]).succeeds().await.says(&["loading", "blocks 0 to"]);
+    db.blockhaul(&["status"]).succeeds().await.says(&["Head", "blocks 0 to"]);
     first.kill().await;
     node.behave();
     db.fast_sync(&node.url, TIP).succeeds().await;

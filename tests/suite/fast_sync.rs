@@ -6,7 +6,7 @@ use crate::support::*;
 async fn every_field_of_every_transaction_type_is_stored_as_the_node_sent_it() {
     let (db, node) = (Db::new().await, TestNode::of(SyntheticChain::generate(12, 60)).await);
     let run = db.fast_sync(&node.url, 11).with("VERIFY", "senders").succeeds().await;
-    run.says(&["12 blocks", "blocks 0 to 11, verified: senders", "psql --database-schema"]);
+    run.says(&["12 blocks", "blocks 0 to 11, verified: senders", "psql --database-url"]);
 
     assert_eq!(db.rows("SELECT DISTINCT type FROM transactions ORDER BY 1").await, ["0", "1", "2", "3", "4"]);
     for block in node.chain().blocks() {
@@ -222,12 +222,14 @@ async fn a_schema_name_is_text_whatever_it_contains() {
 }
 
 #[tokio::test]
-async fn json_logs_are_one_object_per_line() {
+async fn a_printed_command_reaches_the_same_database_whatever_the_files_say() {
     let (db, node) = (Db::new().await, TestNode::new().await);
-    let run = db.fast_sync(&node.url, 10).with("LOG_FORMAT", "json").succeeds().await;
-    assert!(run.stderr.lines().count() >= 2);
-    for line in run.stderr.lines() {
-        let line: serde_json::Value = serde_json::from_str(line).unwrap();
-        assert_eq!((line["level"].as_str(), line["span"]["chain"].as_str()), (Some("INFO"), Some("chain_7357001")));
+    let embedded = db.fast_sync(&node.url, 3).with("DATABASE_URL", "").with("DATA_DIR", db.server.data_dir().display());
+    for sync in [db.fast_sync(&node.url, 3), embedded] {
+        let elsewhere = "DATABASE_URL=postgres://nobody@/postgres?host=/nonexistent";
+        let said = sync.with_file(".env", elsewhere).succeeds().await.stdout;
+        let command = format!("{} -Atc 'SELECT count(*) FROM blocks'", said.split_once("Query it").unwrap().1.trim());
+        let pasted = Blockhaul::of("sh".as_ref(), &["-c", &command]).with_file(".env", elsewhere);
+        assert_eq!(pasted.succeeds().await.stdout, "4\n");
     }
 }

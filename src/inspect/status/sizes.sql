@@ -10,7 +10,7 @@ WITH own AS MATERIALIZED (
     WHERE mode = 'AccessExclusiveLock' AND relation IS NOT NULL
 )
 SELECT parent.relname,
-       coalesce(sum(greatest(leaf.reltuples, pg_stat_get_live_tuples(leaf.oid))), 0)::int8,
+       coalesce(sum(CASE WHEN leaf.reltuples > 0 THEN leaf.reltuples ELSE pg_stat_get_live_tuples(leaf.oid) END), 0)::int8,
        coalesce(sum(CASE WHEN leaf.oid IN (TABLE locked) THEN leaf.relpages * current_setting('block_size')::int8
                          ELSE pg_table_size(leaf.oid) END), 0)::int8,
        coalesce(sum(CASE WHEN leaf.oid NOT IN (TABLE locked) THEN pg_indexes_size(leaf.oid) END), 0)::int8

@@ -37,13 +37,14 @@ impl FromStr for SslMode {
 pub(super) fn connector(url: &DatabaseUrl) -> Result<MakeRustlsConnect, String> {
     let named = url.root_certificate.as_deref().filter(|path| *path != Path::new("system"));
     let in_home = std::env::home_dir().map(|home| home.join(".postgresql/root.crt")).filter(|path| path.exists());
-    // As in libpq, naming a root certificate makes even `require` check against it.
+    // As in libpq, having a root certificate makes even `require` check against it.
     let trusted = match named.or(in_home.as_deref().filter(|_| url.root_certificate.is_none())) {
-        _ if url.ssl_mode < SslMode::VerifyCa && named.is_none() => None,
-        Some(path) => Some(certificates("sslrootcert", path)?),
+        Some(path) if named.is_some() || url.ssl_mode >= SslMode::Require => Some(certificates("sslrootcert", path)?),
+        None if url.ssl_mode == SslMode::VerifyFull => Some(rustls_native_certs::load_native_certs().certs),
         // Anyone can get a certificate from a public authority, so only the name would make it mean something.
+        None if url.root_certificate.is_some() => return Err("sslrootcert=system needs sslmode=verify-full".into()),
         None if url.ssl_mode == SslMode::VerifyCa => return Err("sslmode=verify-ca needs sslrootcert=FILE".into()),
-        None => Some(rustls_native_certs::load_native_certs().certs),
+        _ => None,
     };
 
     let builder = ClientConfig::builder_with_provider(Arc::new(crypto::aws_lc_rs::default_provider()));
@@ -67,5 +68,18 @@ fn certificates(parameter: &str, path: &Path) -> Result<Vec<CertificateDer<'stat
         Ok(certificates) if !certificates.is_empty() => Ok(certificates),
         Ok(_) => Err(format!("{parameter} {} holds no PEM certificate", path.display())),
         Err(error) => Err(format!("cannot read {parameter} {}: {error}", path.display())),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_systems_roots_are_never_named_and_then_left_unchecked() {
+        for (mode, is_accepted) in [("require", false), ("verify-ca", false), ("verify-full", true)] {
+            let url = DatabaseUrl::parse(&format!("postgres://db/app?sslrootcert=system&sslmode={mode}")).unwrap();
+            assert_eq!(connector(&url).is_ok(), is_accepted, "{mode}");
+        }
     }
 }
