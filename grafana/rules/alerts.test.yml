@@ -3,16 +3,15 @@ rule_files: [alerts.yml]
 evaluation_interval: 1m
 
 tests:
-  - name: a cold start raises nothing through an hour each of fast sync, sealing, indexing and catching up
+  - name: a cold start raises nothing through fast sync, two hours of indexing and an hour of catching up
     interval: 1m
     input_series:
       - &up { series: 'up{job="blockhaul"}', values: 1x300 }
       - { series: 'process_start_time_seconds{job="blockhaul"}', values: 0x300 }
-      - { series: 'blockhaul_phase{phase="fast_sync"}', values: 1x119 0x180 }
-      - { series: 'blockhaul_phase{phase="indexing"}', values: 0x119 1x59 0x120 }
+      - { series: 'blockhaul_phase{phase="fast_sync"}', values: 1x59 0x240 }
+      - { series: 'blockhaul_phase{phase="indexing"}', values: 0x59 1x119 0x120 }
       - { series: 'blockhaul_phase{phase="maintenance"}', values: 0x179 1x59 0x60 }
       - { series: 'blockhaul_phase{phase="at_tip"}', values: 0x239 1x60 }
-      - { series: blockhaul_missing_blocks, values: 60000-1000x59 0x119 1200-20x59 0x60 }
       - { series: blockhaul_lag_blocks, values: 60000-1000x59 0+10x119 1200-20x59 0x60 }
       # The first commit after the indexes takes three minutes.
       - { series: blockhaul_last_commit_timestamp_seconds, values: 0+60x59 3600x122 10980+60x117 }
@@ -82,8 +81,6 @@ tests:
       - { series: 'blockhaul_phase{chain="gnosis", phase="at_tip"}', values: 1x20 }
       - { series: 'blockhaul_phase{chain="mainnet", phase="reconnecting"}', values: 1x20 }
       - { series: 'blockhaul_phase{chain="sepolia", phase="indexing"}', values: 1x20 }
-      - { series: 'blockhaul_missing_blocks{chain="base"}', values: 5000x20 }
-      - { series: 'blockhaul_missing_blocks{chain="gnosis"}', values: 0x20 }
       - { series: 'blockhaul_last_commit_timestamp_seconds{chain="base"}', values: 0x14 900+60x5 }
       - { series: 'blockhaul_last_commit_timestamp_seconds{chain="gnosis"}', values: 0x20 }
       - { series: 'blockhaul_last_commit_timestamp_seconds{chain="mainnet"}', values: 0x14 900+60x5 }
@@ -167,6 +164,22 @@ tests:
         eval_time: 30m
         exp_samples: [{ labels: '{alertname="BlockhaulVerificationFailed", chain="gnosis"}', value: 1 }]
       - { expr: *now, eval_time: 46m, exp_samples: [] }
+
+  - name: receipts that trail or belong to another fork raise an alert only when they keep coming
+    interval: 1m
+    input_series:
+      - *up
+      - { series: process_start_time_seconds, values: 0x30 }
+      - { series: 'blockhaul_verification_failures_total{chain="base", check="completeness"}', values: 0+2x30 }
+      - { series: 'blockhaul_verification_failures_total{chain="gnosis", check="completeness"}', values: 0x9 5x20 }
+      - { series: 'blockhaul_verification_failures_total{chain="gnosis", check="receipt_identity"}', values: 1x19 2x10 }
+    promql_expr_test:
+      - expr: *ever
+        eval_time: 30m
+        exp_samples: [{ labels: '{alertname="BlockhaulVerificationFailed"}', value: 1 }]
+      - expr: *now
+        eval_time: 30m
+        exp_samples: [{ labels: '{alertname="BlockhaulVerificationFailed", chain="base"}', value: 1 }]
 
   - name: a deep reorg raises an alert that ends, and that shallow ones neither raise, cut short nor revive
     interval: 1m

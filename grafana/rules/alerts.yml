@@ -26,13 +26,11 @@ groups:
           summary: "{{ $labels.chain }} has stopped with an error."
           description: The log says why. The chain stays stopped until the process restarts.
 
-      # Index building commits no blocks, and nor does a fast sync that waits for its last partitions to be sealed.
-      # Afterwards the last commit is hours old, so half of the ten minutes is in `for`.
+      # Index building commits no blocks. After it the last commit is hours old, so half of the ten minutes is in `for`.
       - alert: BlockhaulStalled
         expr: |
           time() - blockhaul_last_commit_timestamp_seconds > 5 * 60
           unless ignoring (phase) blockhaul_phase{phase=~"indexing|done|failed"} == 1
-          unless (blockhaul_missing_blocks == 0 and ignoring (phase) blockhaul_phase{phase="fast_sync"} == 1)
         for: 5m
         labels: { severity: critical }
         annotations:
@@ -65,18 +63,20 @@ groups:
           summary: "{{ $value | humanizePercentage }} of the calls for {{ $labels.chain }} to {{ $labels.endpoint }} fail."
           description: The dashboard shows the kind of error. Mend the endpoint, or replace it in RPC_URL.
 
-      # The second half catches a failure before the first scrape, which shows as no increase.
+      # At the tip an honest node fails two checks now and then: its receipts trail, or a reorg falls between two calls.
+      # The last part catches a failure before the first scrape, which shows as no increase.
       - alert: BlockhaulVerificationFailed
         expr: |
-          increase(blockhaul_verification_failures_total[15m]) > 0
+          increase(blockhaul_verification_failures_total{check!~"completeness|receipt_identity"}[15m]) > 0
+          or increase(blockhaul_verification_failures_total[15m]) > 20
           or (
-            blockhaul_verification_failures_total > 0
+            blockhaul_verification_failures_total{check!~"completeness|receipt_identity"} > 0
             and on (job, instance) time() - process_start_time_seconds < 15 * 60
           )
         labels: { severity: warning }
         annotations:
           summary: A node's answer for {{ $labels.chain }} failed the {{ $labels.check }} check.
-          description: The answer was not stored. If this recurs, replace the endpoint that the log names.
+          description: blockhaul fetches the block again. If this recurs, replace the endpoint that the log names.
 
       # The gauge keeps its value until the next reorg, so it counts only while the counter has just moved.
       - alert: BlockhaulDeepReorg
