@@ -5,6 +5,7 @@ pub mod consensus;
 mod profile;
 mod ranges;
 pub mod signature;
+pub mod transfer;
 mod verify;
 mod weights;
 

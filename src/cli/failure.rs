@@ -5,6 +5,7 @@ use std::{
 
 use crate::{
     config::ConfigError,
+    inspect::view::ReadError,
     observe::LogFormat,
     source::rpc::RpcError,
     store::{StoreError, embedded::EmbeddedError},
@@ -51,6 +52,12 @@ impl From<StoreError> for Failure {
 impl From<tokio_postgres::Error> for Failure {
     fn from(error: tokio_postgres::Error) -> Self {
         StoreError::from(error).into()
+    }
+}
+
+impl From<ReadError> for Failure {
+    fn from(error: ReadError) -> Self {
+        Self::new(error.to_string())
     }
 }
 

@@ -5,7 +5,8 @@ use tokio_postgres::Client;
 use super::{Failure, Result};
 use crate::{
     config::{DatabaseChoice, Origin, Settings, catalog},
-    store::{self, SchemaName, connection::Database, embedded::EmbeddedServer},
+    inspect::view::View,
+    store::{self, Inventory, SchemaName, connection::Database, embedded::EmbeddedServer},
 };
 
 pub(super) async fn open(settings: &Settings) -> Result<Database> {
@@ -47,6 +48,15 @@ pub(super) async fn one_schema(settings: &Settings, database: &Database, client:
             Err(Failure::usage(format!("choose one of the schemas {} with --database-schema", names.join(", "))))
         }
     }
+}
+
+/// The one chain that a command reads, and what it holds.
+pub(super) async fn view(settings: &Settings, database: &Database) -> Result<(View, Inventory)> {
+    let client = database.connect_reader().await?;
+    let schema = one_schema(settings, database, &client).await?;
+    let view = View::new(database, client, schema).await?;
+    let held = view.inventory().await?.ok_or_else(|| nothing_synced(settings, database))?;
+    Ok((view, held))
 }
 
 pub(super) fn nothing_synced(settings: &Settings, database: &Database) -> Failure {

@@ -16,7 +16,7 @@ use catalog::Setting;
 pub use chains::ChainSettings;
 use layers::Layer;
 pub use layers::Origin;
-pub use values::number;
+pub use values::{between, number};
 
 use crate::{
     observe::LogFormat,

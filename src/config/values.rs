@@ -27,7 +27,7 @@ pub fn number(text: &str) -> Result<u64, String> {
     parsed.ok().filter(|&number| number < 1 << 60).ok_or_else(|| expected("a whole number such as 700000", text))
 }
 
-pub(super) fn between(least: u64, most: u64) -> impl Fn(&str) -> Result<u64, String> {
+pub fn between(least: u64, most: u64) -> impl Fn(&str) -> Result<u64, String> + Clone {
     move |text| {
         let within = number(text).ok().filter(|number| (least..=most).contains(number));
         within.ok_or_else(|| expected(&format!("a whole number from {least} to {most}"), text))

@@ -4,3 +4,4 @@ pub mod account;
 pub mod compare;
 pub mod status;
 pub mod verify;
+pub mod view;

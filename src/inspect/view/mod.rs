@@ -1,0 +1,80 @@
+//! A schema as a reader sees it beside a running sync.
+//!
+//! No transaction is held open, since its locks would keep the sync from sealing partitions. None is needed either: a
+//! block in the ledger changes only when the epoch moves or the block leaves the ledger. So whatever is read between
+//! two [`Coverage`]s, of which the second [upholds](Coverage::upholds) the first, is what one snapshot would show.
+
+mod coverage;
+
+use std::fmt;
+
+pub use coverage::{Coverage, Extent, Standing};
+use tokio_postgres::{
+    Client, Row,
+    error::SqlState,
+    types::{ToSql, Type},
+};
+
+use crate::store::{self, Inventory, SchemaName, StoreError, connection::Database};
+
+pub(super) type Result<T> = std::result::Result<T, ReadError>;
+pub(super) type Parameters<'a> = [(&'a (dyn ToSql + Sync), Type)];
+
+#[derive(Debug, thiserror::Error)]
+pub enum ReadError {
+    #[error("cannot read {place}: {reason}. The role needs USAGE on the schema and SELECT on all of its tables.")]
+    Denied { place: String, reason: String },
+    #[error("cannot read {place}: {error}")]
+    Failed { place: String, error: Box<StoreError> },
+    #[error("cannot read {place}: its blocks keep being replaced or removed. Try again once the sync has settled.")]
+    Restless { place: String },
+}
+
+pub struct View {
+    client: Client,
+    schema: SchemaName,
+    /// Without the password.
+    database: String,
+}
+
+impl View {
+    /// `client` is one of `database`'s readers.
+    pub async fn new(database: &Database, client: Client, schema: SchemaName) -> Result<Self> {
+        let view = Self { client, schema, database: database.to_string() };
+        view.query(include_str!("sql/settings.sql"), &[]).await?;
+        // The server then ends a statement whose client has gone, however it went. Some systems cannot tell.
+        let _unsupported = view.client.batch_execute("SET client_connection_check_interval = '200ms'").await;
+        Ok(view)
+    }
+
+    pub fn schema(&self) -> &SchemaName {
+        &self.schema
+    }
+
+    /// `None` if no sync has begun in the schema.
+    pub async fn inventory(&self) -> Result<Option<Inventory>> {
+        store::inventory(&self.client, &self.schema).await.map_err(|error| self.explain(error))
+    }
+
+    /// Planned anew for its values, so that it locks only the partitions that it reads.
+    pub(super) async fn query(&self, sql: &str, parameters: &Parameters<'_>) -> Result<Vec<Row>> {
+        self.client.query_typed(sql, parameters).await.map_err(|error| self.explain(error.into()))
+    }
+
+    fn explain(&self, error: StoreError) -> ReadError {
+        let place = self.to_string();
+        if let StoreError::Postgres(error) = &error
+            && let Some(refusal) = error.as_db_error()
+            && *refusal.code() == SqlState::INSUFFICIENT_PRIVILEGE
+        {
+            return ReadError::Denied { place, reason: refusal.message().into() };
+        }
+        ReadError::Failed { place, error: error.into() }
+    }
+}
+
+impl fmt::Display for View {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "schema {} of {}", self.schema, self.database)
+    }
+}
