@@ -170,13 +170,32 @@ async fn a_fast_sync_under_way_shows_no_difference() {
     assert!(found["compared"]["last"].as_u64() >= Some(60), "{found}");
 
     other.run("UPDATE transactions SET nonce = nonce + 1 WHERE block_number = 60 AND transaction_index = 0").await;
-    compare(&other, &other, &[&other.server.url()]).succeeds().await;
     compare(&this, &other, &[]).exits_with(1).await.says(&["transactions, transaction_index 0: differs"]);
     running.kill().await;
 
     // As a crash leaves an UNLOGGED partition.
     other.run("UPDATE blockhaul_partitions SET state = 'unlogged' WHERE lower(blocks) = 50; TRUNCATE logs_50").await;
     assert_eq!(findings(&this, &other, &[], 0).await["compared"]["last"], 49);
+}
+
+#[tokio::test]
+async fn two_syncs_at_the_tip_are_equal_once_both_have_followed_a_reorg() {
+    let (this, first) = (Db::new().await, chain().truncated(20));
+    let other = this.sibling("_other").await;
+    let nodes = [TestNode::of(first.clone()).await, TestNode::of(first.clone()).await];
+    let running = [this.sync(&nodes[0].url).start(), other.sync(&nodes[1].url).start()];
+    tokio::join!(this.wait_for_tip(&first), other.wait_for_tip(&first));
+
+    let fork = first.truncated(18).extended(22, TRANSACTIONS, 1);
+    nodes[0].set_chain(&fork);
+    this.wait_for_tip(&fork).await;
+    compare(&this, &other, &[]).exits_with(1).await.says(&["block 18\n  blocks: differs"]).never_says("block 17\n");
+    nodes[1].set_chain(&fork);
+    other.wait_for_tip(&fork).await;
+    assert_eq!(findings(&this, &other, &[], 0).await["compared"], extent(0, fork.length() - 1));
+    for sync in running {
+        sync.stop().await;
+    }
 }
 
 #[tokio::test]

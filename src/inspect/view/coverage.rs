@@ -102,3 +102,20 @@ impl fmt::Display for Extent {
         Span(&(self.first..self.last + 1)).fmt(f)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn coverage(epoch: i64, blocks: Blocks) -> Coverage {
+        Coverage { epoch, readable: [blocks].into_iter().collect(), ..Coverage::default() }
+    }
+
+    #[test]
+    fn new_blocks_uphold_what_was_read_but_a_reorg_or_a_rollback_does_not() {
+        let earlier = coverage(1, 0..10);
+        assert!(coverage(1, 0..12).upholds(&earlier));
+        assert!(!coverage(2, 0..12).upholds(&earlier));
+        assert!(!coverage(1, 0..9).upholds(&earlier));
+    }
+}
