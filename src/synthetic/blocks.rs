@@ -14,7 +14,7 @@ const GENESIS_TIME: u64 = 1_750_000_000;
 /// Cheap to clone.
 #[derive(Clone, Default)]
 pub struct SyntheticChain {
-    blocks: Vec<Arc<Block>>,
+    pub(super) blocks: Vec<Arc<Block>>,
 }
 
 impl SyntheticChain {
@@ -34,9 +34,7 @@ impl SyntheticChain {
             (self.length()..length).into_par_iter().map(|n| draft(n, transactions, branch)).collect();
         let mut blocks = self.blocks.clone();
         for mut block in drafts {
-            block.header.parent_hash = blocks.last().map_or(B256::ZERO, |parent| parent.hash);
-            block.hash = consensus::block_hash(&block.header);
-            block.receipts.iter_mut().for_each(|receipt| receipt.block_hash = block.hash);
+            link(&mut block, blocks.last());
             blocks.push(Arc::new(block));
         }
         Self { blocks }
@@ -55,7 +53,14 @@ impl SyntheticChain {
     }
 }
 
-fn draft(number: u64, mean_transactions: usize, branch: u64) -> Block {
+/// Gives a draft its parent, and with that its hash.
+pub(super) fn link(block: &mut Block, parent: Option<&Arc<Block>>) {
+    block.header.parent_hash = parent.map_or(B256::ZERO, |parent| parent.hash);
+    block.hash = consensus::block_hash(&block.header);
+    block.receipts.iter_mut().for_each(|receipt| receipt.block_hash = block.hash);
+}
+
+pub(super) fn draft(number: u64, mean_transactions: usize, branch: u64) -> Block {
     let seed = keccak256([number.to_be_bytes(), branch.to_be_bytes()].as_flattened());
     let rng = &mut Rng::with_seed(U256::from_be_bytes(seed.0).wrapping_to());
     let base_fee = U256::from(rng.u64(2_000_000_000..40_000_000_000));

@@ -1,12 +1,14 @@
-//! A made-up chain shaped like mainnet, and a node that serves it over HTTP. Behind `demo`, the tests and the benches.
+//! A made-up chain shaped like mainnet, and a node that serves it over HTTP. Behind `demo`, `bench` and the tests.
 
 mod blocks;
 pub mod json;
 mod node;
+mod recording;
 mod transactions;
 
 pub use blocks::SyntheticChain;
 pub use node::{Node, serve};
+pub use recording::Recording;
 
 pub const CHAIN_ID: u64 = 7_357_001;
 /// About as many as mainnet's blocks have.

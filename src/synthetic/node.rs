@@ -51,7 +51,7 @@ impl Node {
     fn answer(&self, call: &Value, out: &mut String) {
         let (id, params) = (&call["id"], &call["params"]);
         let start = out.len();
-        out.push_str(&format!(r#"{{"jsonrpc":"2.0","id":{id},"result":"#));
+        out.push_str(&opening(id));
         let found = match call["method"].as_str().unwrap_or_default() {
             "eth_chainId" => {
                 out.push_str(&format!(r#""{CHAIN_ID:#x}""#));
@@ -70,7 +70,7 @@ impl Node {
         out.push_str(if found.is_some() { "}" } else { "null}" });
     }
 
-    fn block(&self, id: &Value) -> Option<Arc<Block>> {
+    pub(super) fn block(&self, id: &Value) -> Option<Arc<Block>> {
         let chain = self.chain.read();
         let tip = chain.length().checked_sub(1)?;
         let number = match id.as_str()? {
@@ -96,6 +96,11 @@ impl Node {
             ([(header::CONTENT_TYPE, "application/json")], self.respond(&request))
         }))
     }
+}
+
+/// An answer, up to its result.
+pub(super) fn opening(id: &Value) -> String {
+    format!(r#"{{"jsonrpc":"2.0","id":{id},"result":"#)
 }
 
 /// Serves on a free loopback port until the returned tasks are dropped. Returns the URL too.

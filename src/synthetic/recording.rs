@@ -1,0 +1,110 @@
+//! A node whose answers are rendered ahead. Rendering costs more than decoding, and would show in every measurement.
+
+use std::{convert::Infallible, sync::Arc};
+
+use axum::{
+    Router,
+    body::{Body, Bytes},
+    http::header,
+    routing::post,
+};
+use futures::stream;
+use rayon::prelude::*;
+use serde_json::Value;
+
+use super::{
+    Node, SyntheticChain,
+    blocks::{draft, link},
+    json, node,
+};
+use crate::chain::Block;
+
+/// Only this many whole blocks are in memory beside the JSON.
+const AT_ONCE: u64 = 64;
+
+/// Serves what a sync asks of a node that has `eth_getBlockReceipts`.
+pub struct Recording {
+    /// Knows only the headers, and answers the calls that need no more.
+    headers: Node,
+    rendered: Vec<Rendered>,
+}
+
+struct Rendered {
+    block: Bytes,
+    receipts: Bytes,
+}
+
+impl Recording {
+    /// Of the chain that [`SyntheticChain::generate`] gives.
+    pub fn generate(length: u64, transactions: usize) -> Self {
+        let (mut headers, mut rendered) = (SyntheticChain::default(), Vec::new());
+        while headers.length() < length {
+            let numbers = headers.length()..length.min(headers.length() + AT_ONCE);
+            let mut blocks: Vec<Block> = numbers.into_par_iter().map(|n| draft(n, transactions, 0)).collect();
+            for block in &mut blocks {
+                link(block, headers.blocks.last());
+                let header = Block { hash: block.hash, header: block.header.clone(), ..Block::default() };
+                headers.blocks.push(Arc::new(header));
+            }
+            rendered.par_extend(blocks.into_par_iter().map(|block| Rendered {
+                block: render(|out| json::block(&block, true, out)),
+                receipts: render(|out| json::receipts(&block, out)),
+            }));
+        }
+        Self { headers: Node::new(headers), rendered }
+    }
+
+    pub fn router(self: Arc<Self>) -> Router {
+        Router::new().fallback(post(|body: Bytes| async move {
+            let pieces = self.respond(&serde_json::from_slice(&body).unwrap_or(Value::Null));
+            let length = pieces.iter().map(Bytes::len).sum::<usize>().to_string();
+            let body = Body::from_stream(stream::iter(pieces.into_iter().map(Ok::<_, Infallible>)));
+            ([(header::CONTENT_TYPE, "application/json".into()), (header::CONTENT_LENGTH, length)], body)
+        }))
+    }
+
+    /// In pieces, so that nothing is copied on the way to the socket.
+    fn respond(&self, request: &Value) -> Vec<Bytes> {
+        let Some(calls) = request.as_array() else { return self.answer(request) };
+        let answers: Vec<_> = calls.iter().map(|call| self.answer(call)).collect();
+        [vec!["[".into()], answers.join(&Bytes::from(",")), vec!["]".into()]].concat()
+    }
+
+    fn answer(&self, call: &Value) -> Vec<Bytes> {
+        let params = &call["params"];
+        let rendered = self.headers.block(&params[0]).map(|block| &self.rendered[block.header.number as usize]);
+        let result = match (call["method"].as_str(), rendered) {
+            (Some("eth_getBlockByNumber"), Some(rendered)) if params[1] == true => &rendered.block,
+            (Some("eth_getBlockReceipts"), Some(rendered)) => &rendered.receipts,
+            _ => return vec![self.headers.respond(call).into()],
+        };
+        vec![node::opening(&call["id"]).into(), result.clone(), "}".into()]
+    }
+}
+
+fn render(write: impl FnOnce(&mut String)) -> Bytes {
+    let mut text = String::new();
+    write(&mut text);
+    // A string that has grown holds up to twice its length.
+    Bytes::copy_from_slice(text.as_bytes())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_recording_gives_the_blocks_and_receipts_that_the_node_gives() {
+        let length = AT_ONCE + 2;
+        let (recording, node) = (Recording::generate(length, 1), Node::new(SyntheticChain::generate(length, 1)));
+        let calls = |number: u64| {
+            ["eth_getBlockByNumber", "eth_getBlockReceipts", "eth_chainId"]
+                .map(|method| json!({"id": number, "method": method, "params": [format!("{number:#x}"), true]}))
+        };
+        for request in [(0..=length).flat_map(calls).collect(), calls(1)[0].clone(), json!([])] {
+            assert_eq!(recording.respond(&request).concat(), node.respond(&request).as_bytes());
+        }
+    }
+}
