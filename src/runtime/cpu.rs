@@ -3,8 +3,13 @@
 use std::{
     panic::{AssertUnwindSafe, catch_unwind, resume_unwind},
     sync::atomic::{AtomicUsize, Ordering::Relaxed},
+    time::Duration,
 };
 
+use nix::sys::{
+    resource::{UsageWho, getrusage},
+    time::TimeValLike,
+};
 use tokio::sync::oneshot;
 
 static WAITING: AtomicUsize = AtomicUsize::new(0);
@@ -16,6 +21,12 @@ pub fn is_saturated() -> bool {
 
 pub fn cores() -> usize {
     rayon::current_num_threads()
+}
+
+/// The processor time of the whole process so far, on all cores together.
+pub fn time_used() -> Duration {
+    let usage = getrusage(UsageWho::RUSAGE_SELF).expect("a process may ask about itself");
+    Duration::from_micros((usage.user_time() + usage.system_time()).num_microseconds().unsigned_abs())
 }
 
 /// A job whose caller has gone is skipped, and a panic surfaces in the caller.

@@ -55,7 +55,7 @@ pub(super) async fn read(client: &Client, schema: &SchemaName) -> Result<Ledger>
 }
 
 /// Looks in the partition itself, which may not be attached yet.
-pub(super) async fn stored_head(client: &Client, schema: &SchemaName, number: u64) -> Result<Option<Head>> {
+pub async fn stored_head(client: &Client, schema: &SchemaName, number: u64) -> Result<Option<Head>> {
     let partition =
         format!("SELECT lower(blocks) FROM {} WHERE blocks @> $1::int8", schema.qualify("blockhaul_partitions"));
     let Some(partition) = client.query_opt(&partition, &[&to_sql(number)]).await? else { return Ok(None) };

@@ -21,12 +21,12 @@ mod write;
 pub use chain_state::{ChainState, Phase, Start};
 pub use error::StoreError;
 pub use index_plan::{IndexDdl, IndexPlan};
-pub use ledger::{Ledger, LedgerEntry};
+pub use ledger::{Ledger, LedgerEntry, stored_head};
 pub use lock::WriterLock;
 pub use migrations::{FORMAT_VERSION, Inventory, blockhaul_schemas, inventory};
 pub use names::SchemaName;
 pub(crate) use names::quote;
-pub use partitions::{Hooks, Partition, PartitionState};
+pub use partitions::{Hooks, Partition, PartitionState, hooks};
 pub use session::{Claim, Session};
 pub use write::{Batch, Commit, Replacement, Target};
 

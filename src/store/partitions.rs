@@ -43,7 +43,7 @@ pub struct Hooks {
     pub is_published: bool,
 }
 
-pub(super) async fn hooks(client: &Client, schema: &SchemaName) -> Result<Hooks> {
+pub async fn hooks(client: &Client, schema: &SchemaName) -> Result<Hooks> {
     let tables = TABLES.map(|table| table.name);
     let row = client.query_one(include_str!("sql/hooks.sql"), &[&schema.as_str(), &tables.as_slice()]).await?;
     Ok(Hooks { has_triggers: row.get(0), is_published: row.get(1) })

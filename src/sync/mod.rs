@@ -3,6 +3,7 @@
 //! Recovery is the normal start. Whatever ends a session, the next one reads the ledger and does what is missing.
 
 mod error;
+mod estimate;
 mod fast;
 mod job;
 mod layout;
@@ -11,6 +12,7 @@ mod mend;
 mod pipeline;
 mod queue;
 mod reorg;
+mod sampling;
 mod seams;
 mod supervisor;
 mod survey;
@@ -18,8 +20,11 @@ mod survey;
 use std::sync::Arc;
 
 pub use error::SyncError;
+pub use estimate::{Cost, Estimate, Limit, Share};
 pub use job::{FastSync, Job};
+pub use sampling::{Sample, Sampling};
 pub use supervisor::{Outcome, Supervisor};
+pub use survey::objection_to_unlogged;
 
 use crate::{
     observe::Progress,

@@ -164,11 +164,7 @@ impl<'a> Supervisor<'a> {
         let held = claim.inventory().await?;
         let genesis = if held.is_some() { claim.genesis().await? } else { None };
         let hooks = claim.hooks().await?;
-        if hooks.is_published && job.fast_sync.is_some_and(|fast| fast.is_unlogged) {
-            let reason =
-                "a publication covers the tables, and rows loaded into UNLOGGED ones would never be replicated";
-            return Err(SyncError::Unfit(format!("FAST_SYNC_UNLOGGED cannot be used here: {reason}. Unset it.")));
-        }
+        survey::check_hooks(job, hooks)?;
         let survey = async {
             if let Some(start) = self.start {
                 return Ok(start);

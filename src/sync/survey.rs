@@ -4,13 +4,13 @@ use super::{Job, Result, SyncError};
 use crate::{
     chain::{Blocks, Head, Span},
     source::rpc::RpcSource,
-    store::{Inventory, Start},
+    store::{Hooks, Inventory, Start},
 };
 
 /// The node's heights when the process began.
 #[derive(Clone, Copy)]
 pub(super) struct Heights {
-    tip: u64,
+    pub(super) tip: u64,
     /// Blocks below this will not be reorganised.
     final_end: u64,
     /// Fast sync loads the blocks below this.
@@ -36,6 +36,21 @@ pub(super) async fn heights(job: &Job, source: &RpcSource) -> Result<Heights> {
     }
     let fast_end = chosen_end.map_or(final_end, |(_, height)| height + 1);
     Ok(Heights { tip, final_end, fast_end: job.end_block.map_or(fast_end, |end| fast_end.min(end + 1)) })
+}
+
+/// Why the tables must not be UNLOGGED, if so.
+pub fn objection_to_unlogged(hooks: Hooks) -> Option<&'static str> {
+    let reason = "a publication covers the tables, and rows loaded into UNLOGGED ones would never be replicated";
+    hooks.is_published.then_some(reason)
+}
+
+pub(super) fn check_hooks(job: &Job, hooks: Hooks) -> Result<()> {
+    match objection_to_unlogged(hooks) {
+        Some(reason) if job.fast_sync.is_some_and(|fast| fast.is_unlogged) => {
+            Err(SyncError::Unfit(format!("FAST_SYNC_UNLOGGED cannot be used here: {reason}. Unset it.")))
+        }
+        _ => Ok(()),
+    }
 }
 
 pub(super) async fn check_same_chain(
@@ -117,6 +132,13 @@ async fn oldest_start(job: &Job, source: &RpcSource, heights: Heights) -> Result
         check_not_empty(job, heights, &(block..wanted_end(job, heights)), false)?;
     }
     Ok(Start { block, is_pruned: block > 0 })
+}
+
+/// The blocks that the node has now and the job wants: those for fast sync, then those for maintenance mode.
+pub(super) fn shares(job: &Job, heights: Heights, start: Start) -> [Blocks; 2] {
+    let end = if job.is_bounded() { wanted_end(job, heights) } else { u64::MAX }.min(heights.tip + 1).max(start.block);
+    let hand_over = if job.fast_sync.is_some() { heights.fast_end.clamp(start.block, end) } else { start.block };
+    [start.block..hand_over, hand_over..end]
 }
 
 fn wanted_end(job: &Job, heights: Heights) -> u64 {

@@ -113,6 +113,11 @@ impl RpcSource {
         (self.ceilings.calls_per_batch as u64 / 2).max(1)
     }
 
+    /// False once every endpoint has shown that it lacks `eth_getBlockReceipts`.
+    pub fn has_block_receipts(&self) -> bool {
+        self.dispatcher.endpoints.lacking_block_receipts().is_some()
+    }
+
     pub async fn latest(&self) -> Result<Head, RpcError> {
         let call = Call::Header(BlockId::Latest);
         let Answer { endpoint, outcome } = self.ask_header(call, 8).await?;
