@@ -44,7 +44,7 @@ fn command() -> Command {
             with(
                 "bench",
                 "Measure this hardware and database, and name the bottleneck",
-                &[&[catalog::RPC_URL], DATABASE, RESOURCES, LOGGING],
+                &[&[catalog::RPC_URL, catalog::RPC_RATE_LIMIT], DATABASE, RESOURCES, LOGGING],
             )
             .args(bench::arguments()),
             with(
