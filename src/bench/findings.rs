@@ -41,12 +41,12 @@ pub struct Volume {
 }
 
 impl Volume {
-    pub(super) fn of<'a>(samples: impl IntoIterator<Item = &'a Sample>) -> Self {
-        samples.into_iter().fold(Self::default(), |sum, sample| Self {
-            blocks: sum.blocks + sample.blocks(),
-            rows: sum.rows + sample.rows(),
-            json_bytes: sum.json_bytes + sample.json_bytes,
-        })
+    pub(super) fn plus(self, sample: &Sample) -> Self {
+        Self {
+            blocks: self.blocks + sample.blocks(),
+            rows: self.rows + sample.rows(),
+            json_bytes: self.json_bytes + sample.json_bytes,
+        }
     }
 
     pub(super) fn within(self, time: Duration) -> Rate {

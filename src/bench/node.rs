@@ -16,7 +16,9 @@ const PATIENCE: Duration = Duration::from_secs(20);
 pub async fn measure_node(chain: &str, source: &RpcSource) -> Step {
     tracing::info!("measuring the node at {}", source.name());
     let outcome = match timeout(PATIENCE, sample(source)).await {
-        Ok(Ok(sampling)) => Outcome::Measured(Volume::of(sampling.last_round()).within(sampling.last_round_took)),
+        Ok(Ok(sampling)) => Outcome::Measured(
+            sampling.last_round().fold(Volume::default(), Volume::plus).within(sampling.last_round_took),
+        ),
         Ok(Err(error)) => Outcome::Skipped { skipped: error.to_string() },
         Err(_) => Outcome::Skipped { skipped: format!("it gave too few blocks in {}", units::duration(PATIENCE)) },
     };

@@ -9,6 +9,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use super::{Findings, Outcome, Result, Scratch, Step, Task, Volume, advice, findings, scratch};
 use crate::{
+    dataset::Segment,
     observe::{Console, Progress},
     runtime::cpu,
     source::rpc::{Ceilings, NodeUrl, RpcSource},
@@ -44,10 +45,9 @@ impl Bench<'_> {
             tracing::warn!("a publication covers all tables, so its subscribers are sent the bench's rows");
         }
 
-        let (samples, decoding) = self.decode().await?;
-        let volume = Volume::of(&samples);
+        let (segments, volume, decoding) = self.decode().await?;
         let measured = |task, time| Step::new(task, Outcome::Measured(volume.within(time)));
-        let [copying, indexing] = self.copy_and_index(samples).await?;
+        let [copying, indexing] = self.copy_and_index(segments).await?;
         steps.extend([
             measured(Task::DecodeAndVerify, decoding),
             measured(Task::Copy, copying),
@@ -82,18 +82,23 @@ impl Bench<'_> {
     }
 
     /// From the socket to rows that are ready for COPY, which it returns in order.
-    async fn decode(&self) -> Result<(Vec<Sample>, Duration)> {
+    async fn decode(&self) -> Result<(Vec<Segment>, Volume, Duration)> {
         announce(Task::DecodeAndVerify);
         let source = self.source().await?;
         let began = Instant::now();
         let starts = stream::iter((0..self.blocks).step_by(BLOCKS_PER_FETCH as usize));
         let fetches = starts.map(|start| Sample::take(&source, start..self.blocks.min(start + BLOCKS_PER_FETCH)));
         // Enough at once that no core waits for the socket.
-        let samples = fetches.buffered(4 * cpu::cores()).try_collect().await?;
-        Ok((samples, began.elapsed()))
+        let mut samples = fetches.buffered(4 * cpu::cores());
+        let (mut segments, mut volume) = (Vec::new(), Volume::default());
+        while let Some(sample) = samples.try_next().await? {
+            volume = volume.plus(&sample);
+            segments.push(sample.segment);
+        }
+        Ok((segments, volume, began.elapsed()))
     }
 
-    async fn copy_and_index(&self, samples: Vec<Sample>) -> Result<[Duration; 2]> {
+    async fn copy_and_index(&self, segments: Vec<Segment>) -> Result<[Duration; 2]> {
         announce(Task::Copy);
         self.scratch.renew().await?;
         let mut claim = scratch::claim(&self.scratch.database, &self.job.schema).await?;
@@ -104,7 +109,7 @@ impl Bench<'_> {
         session.create_partition(&partition).await?;
 
         let began = Instant::now();
-        let batches = stream::iter(samples).map(|sample| sample.segment).chunks(FETCHES_PER_BATCH);
+        let batches = stream::iter(segments).chunks(FETCHES_PER_BATCH);
         let write = async |segments| {
             session.write(&Batch { segments, target: Target::Partition(0) }, Commit::<Ready<bool>>::Bulk).await
         };

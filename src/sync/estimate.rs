@@ -5,24 +5,14 @@ use std::time::Instant;
 use serde::Serialize;
 use tokio_postgres::Client;
 
-use super::{Job, Result, Sample, Sampling, survey};
+use super::{Job, Result, Sample, Sampling, footprint, survey};
 use crate::{
-    chain::Blocks,
-    dataset::{PerTable, Rows},
+    chain::{Blocks, Verified},
     observe::units,
     runtime::cpu,
     source::rpc::RpcSource,
     store::{self, Hooks, Phase},
 };
-
-// Sizes are from syncs of real mainnet blocks, in the order of `TABLES`.
-
-/// On disk, for each byte sent to COPY. Transactions shrink: their NULLs take no room, and long calldata is compressed.
-const TABLE_BYTES_PER_BYTE: PerTable<f64> = [1.0, 0.81, 1.02, 1.07];
-/// In the built-in indexes, where they are built after the load.
-const INDEX_BYTES_PER_ROW: PerTable<f64> = [105.0, 180.0, 88.0, 32.0];
-/// An index that grows row by row splits its pages, and leaves them emptier.
-const GROWN_INDEX: f64 = 1.22;
 
 // Rows a second through one connection that has a core to itself.
 
@@ -215,13 +205,12 @@ impl<'a> Model<'a> {
             return (Cost::default(), Limit::Node);
         }
         let total = |quantity: fn(&Sample) -> u64| self.sampling.total(positions, |sample| quantity(sample) as f64);
-        let on_disk = |factors: PerTable<f64>, quantity: fn(&Rows) -> u64| {
-            self.sampling.total(positions, |sample| {
-                sample.segment.rows.iter().zip(factors).map(|(rows, factor)| quantity(rows) as f64 * factor).sum()
-            })
-        };
+        let tables = self.sampling.total(positions, |sample| footprint::table_bytes(&sample.segment));
+        let indexes = self
+            .sampling
+            .total(positions, |sample| sample.verified.iter().map(Verified::block).map(footprint::index_bytes).sum());
         let (rows, calls, json_bytes) = (total(Sample::rows), total(|it| it.calls), total(|it| it.json_bytes));
-        let slack = if route == Route::Indexed { GROWN_INDEX } else { 1.0 };
+        let slack = if route == Route::Indexed { footprint::GROWN_INDEX } else { 1.0 };
 
         let node = calls / self.calls_per_second;
         let (processor, database) = (json_bytes / self.bytes_per_second, rows / self.rows_per_second(route));
@@ -235,8 +224,8 @@ impl<'a> Model<'a> {
             rows: rows.round() as u64,
             rpc_calls: calls.round() as u64,
             json_bytes: json_bytes as u64,
-            table_bytes: on_disk(TABLE_BYTES_PER_BYTE, |rows| rows.bytes.len() as u64) as u64,
-            index_bytes: (slack * on_disk(INDEX_BYTES_PER_ROW, |rows| rows.count)) as u64,
+            table_bytes: tables as u64,
+            index_bytes: (slack * indexes) as u64,
             seconds: node.max(processor + database),
         };
         (cost, limit)

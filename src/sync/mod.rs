@@ -5,6 +5,7 @@
 mod error;
 mod estimate;
 mod fast;
+mod footprint;
 mod job;
 mod layout;
 mod maintenance;

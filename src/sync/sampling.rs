@@ -9,7 +9,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::{Result, SyncError};
 use crate::{
-    chain::{Blocks, Weights},
+    chain::{Blocks, Verified, Weights},
     dataset::Segment,
     runtime::{Reservation, cpu},
     source::rpc::{RpcError, RpcSource},
@@ -25,6 +25,7 @@ const LARGEST_RUN: f64 = 2e6;
 
 /// Consecutive blocks, fetched, verified and encoded as a sync would.
 pub struct Sample {
+    pub verified: Vec<Verified>,
     pub segment: Segment,
     pub json_bytes: u64,
     /// What it takes to fetch them from this node, if no call fails.
@@ -38,12 +39,12 @@ impl Sample {
         let has_block_receipts = source.has_block_receipts();
         let for_receipts = |transactions: usize| if has_block_receipts { 1 } else { transactions as u64 };
         let calls = verified.iter().map(|block| 1 + for_receipts(block.block().transactions.len())).sum();
-        let segment = cpu::run(move || Segment::encode(&verified)).await?;
-        Ok(Self { segment, json_bytes: reservation.filled() as u64, calls })
+        let (segment, verified) = cpu::run(move || (Segment::encode(&verified), verified)).await;
+        Ok(Self { verified, segment: segment?, json_bytes: reservation.filled() as u64, calls })
     }
 
     pub fn blocks(&self) -> u64 {
-        self.segment.blocks.end - self.segment.blocks.start
+        self.verified.len() as u64
     }
 
     pub fn rows(&self) -> u64 {
