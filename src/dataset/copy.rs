@@ -11,6 +11,11 @@ use super::Rows;
 pub const HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
 pub const TRAILER: &[u8] = &(-1i16).to_be_bytes();
 
+/// The year 2000, from which PostgreSQL counts time, in seconds since 1970.
+pub(super) const EPOCH: i64 = 946_684_800;
+/// Of a `numeric`'s digits.
+pub(super) const BASE: u64 = 10_000;
+
 /// A value that its column cannot hold. Nothing is ever truncated or wrapped.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Unfit {
@@ -94,6 +99,19 @@ macro_rules! field {
     };
 }
 
+/// A hash, an address or a bloom: bytes of which only `N` read back.
+pub struct Fixed<const N: usize>;
+
+impl<const N: usize> Field for Fixed<N> {
+    const SQL_TYPE: &'static str = Bytea::SQL_TYPE;
+    type Value<'a> = &'a [u8];
+
+    #[inline]
+    fn put(value: Self::Value<'_>, out: &mut Vec<u8>) -> Option<()> {
+        put_bytes(value, out)
+    }
+}
+
 field!(SmallInt, "smallint", |value: u8, out| put_bytes(&i16::from(value).to_be_bytes(), out));
 field!(Integer, "integer", |value: usize, out| put_bytes(&i32::try_from(value).ok()?.to_be_bytes(), out));
 field!(BigInt, "bigint", |value: u64, out| put_bytes(&i64::try_from(value).ok()?.to_be_bytes(), out));
@@ -114,9 +132,8 @@ field!(
     Jsonb, "jsonb", |value: &'a str, out| put_jsonb(value, out)
 );
 
-/// Since 2000, PostgreSQL's epoch.
+/// Since [`EPOCH`].
 fn microseconds(unix_seconds: u64) -> Option<i64> {
-    const EPOCH: i64 = 946_684_800;
     const END_OF_YEAR_294276: i64 = 9_223_371_331_200_000_000;
     let microseconds = (i64::try_from(unix_seconds).ok()? - EPOCH).checked_mul(1_000_000)?;
     (microseconds < END_OF_YEAR_294276).then_some(microseconds)
@@ -124,7 +141,6 @@ fn microseconds(unix_seconds: u64) -> Option<i64> {
 
 /// A digit count, the first digit's exponent, a sign and a scale; then digits in base 10,000, highest first.
 fn put_numeric(mut value: U256, out: &mut Vec<u8>) -> Option<()> {
-    const BASE: u64 = 10_000;
     let mut lowest_first = ArrayVec::<u16, 20>::new();
     // One 256-bit division yields four digits, and most values need none.
     let mut small = loop {

@@ -1,11 +1,13 @@
-use super::{Table, columns, copy::*};
+use super::{Table, columns, copy::*, parse::Cell};
 use crate::chain::{Block, Header, Log, Receipt};
 
 pub(super) static TABLE: Table = Table {
     name: "logs",
     block_column: "block_number",
+    position_column: Some("log_index"),
     columns: COLUMNS,
     write_rows,
+    read_row,
     size_hint: |block| logs(block).map(|(_, _, log)| 122 + 32 * log.topics.len() + log.data.len()).sum(),
 };
 
@@ -26,12 +28,20 @@ columns! {
         block_timestamp: Timestamp = header.timestamp,
         log_index: Integer = index,
         transaction_index: Integer = transaction_index,
-        transaction_hash: Bytea = &receipt.transaction_hash[..],
-        address: Bytea = &log.address[..],
-        topic0: Nullable<Bytea> = log.topics.first().map(AsRef::as_ref),
-        topic1: Nullable<Bytea> = log.topics.get(1).map(AsRef::as_ref),
-        topic2: Nullable<Bytea> = log.topics.get(2).map(AsRef::as_ref),
-        topic3: Nullable<Bytea> = log.topics.get(3).map(AsRef::as_ref),
+        transaction_hash: Fixed<32> = &receipt.transaction_hash[..],
+        address: Fixed<20> = &log.address[..],
+        topic0: Nullable<Fixed<32>> = log.topics.first().map(AsRef::as_ref),
+        topic1: Nullable<Fixed<32>> = log.topics.get(1).map(AsRef::as_ref),
+        topic2: Nullable<Fixed<32>> = log.topics.get(2).map(AsRef::as_ref),
+        topic3: Nullable<Fixed<32>> = log.topics.get(3).map(AsRef::as_ref),
         data: Bytea = &log.data,
     }
+}
+
+fn read_row(cells: &[Cell<'_>], block: &mut Block) -> Result<(), Unfit> {
+    let row = Row::parse(cells)?;
+    let receipt = block.receipts.get_mut(row.transaction_index).ok_or(Unfit { column: "transaction_index" })?;
+    let topics = [row.topic0, row.topic1, row.topic2, row.topic3].into_iter().flatten().collect();
+    receipt.logs.push(Log { address: row.address.into(), topics, data: row.data.to_vec() });
+    Ok(())
 }

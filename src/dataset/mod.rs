@@ -1,9 +1,11 @@
-//! The tables: their columns, and verified blocks as rows in PostgreSQL's binary COPY format.
+//! The tables: their columns, and verified blocks as rows in PostgreSQL's binary COPY format and back.
 
 mod blocks;
 pub mod copy;
 pub(crate) mod json;
 mod logs;
+mod parse;
+mod stored;
 mod transactions;
 mod withdrawals;
 
@@ -12,13 +14,18 @@ use bytes::Bytes;
 
 use crate::chain::{Block, Blocks, Level, Verified};
 use copy::{RowWriter, Unfit};
+pub use stored::{Flaw, StoredBlock, StoredRows};
 
 pub struct Table {
     pub name: &'static str,
     /// The column that holds the block number, by which the table is partitioned.
     pub block_column: &'static str,
+    /// The column that numbers a block's rows from zero, where it can have several.
+    position_column: Option<&'static str>,
     pub columns: &'static [Column],
     write_rows: fn(&Block, &mut RowWriter) -> Result<(), Unfit>,
+    /// Adds one row to a block that has the rows before it, and those of the tables before.
+    read_row: fn(&[parse::Cell<'_>], &mut Block) -> Result<(), Unfit>,
     /// About how many bytes a block's rows take, to size the buffer once.
     size_hint: fn(&Block) -> usize,
 }
@@ -36,23 +43,44 @@ pub static TABLES: [&Table; 4] = [&blocks::TABLE, &transactions::TABLE, &logs::T
 /// One value for each of [`TABLES`].
 pub type PerTable<T> = [T; TABLES.len()];
 
-/// Declares a table's columns once, as `COLUMNS` and as the function `write_row` that fills them.
+/// Declares a table's columns once, as `COLUMNS`, as the function `write_row` that fills them, and as the `Row` that
+/// reads them back.
 macro_rules! columns {
     (fn write_row($($argument:ident: $argument_type:ty),*) { $($name:ident: $field:ty = $value:expr,)* }) => {
         const COLUMNS: &[$crate::dataset::Column] = &[$($crate::dataset::Column {
-            name: stringify!($name),
+            name: $crate::dataset::column_name(stringify!($name)),
             sql_type: <$field as $crate::dataset::copy::Field>::SQL_TYPE,
             nullable: <$field as $crate::dataset::copy::Field>::NULLABLE,
         }),*];
 
         fn write_row(out: &mut RowWriter, $($argument: $argument_type),*) -> Result<(), Unfit> {
             out.start_row(COLUMNS.len());
-            $(out.put::<$field>(stringify!($name), $value)?;)*
+            $(out.put::<$field>(const { $crate::dataset::column_name(stringify!($name)) }, $value)?;)*
             Ok(())
+        }
+
+        #[allow(dead_code, reason = "a column that repeats another is checked by encoding the block again")]
+        struct Row<'a> {
+            $($name: <$field as $crate::dataset::parse::Parse<'a>>::Parsed,)*
+        }
+
+        impl<'a> Row<'a> {
+            fn parse(cells: &[$crate::dataset::parse::Cell<'a>]) -> Result<Self, Unfit> {
+                let mut cells = COLUMNS.iter().zip(cells.iter().copied());
+                Ok(Self { $($name: $crate::dataset::parse::next::<$field>(&mut cells)?,)* })
+            }
         }
     };
 }
 use columns;
+
+/// Without the `r#` that a keyword needs.
+const fn column_name(identifier: &'static str) -> &'static str {
+    match identifier.as_bytes() {
+        [b'r', b'#', ..] => identifier.split_at(2).1,
+        _ => identifier,
+    }
+}
 
 /// One table's rows, without COPY's header and trailer, so that they can be sent back to back.
 #[derive(Clone, Debug, Default)]

@@ -1,8 +1,15 @@
-use super::{Table, columns, copy::*, json};
-use crate::chain::{Block, Header, Receipt, Transaction};
+use super::{Table, columns, copy::*, json, parse::Cell};
+use crate::chain::{Block, Header, Receipt, Signature, Transaction, TransactionType};
 
-pub(super) static TABLE: Table =
-    Table { name: "transactions", block_column: "block_number", columns: COLUMNS, write_rows, size_hint };
+pub(super) static TABLE: Table = Table {
+    name: "transactions",
+    block_column: "block_number",
+    position_column: Some("transaction_index"),
+    columns: COLUMNS,
+    write_rows,
+    read_row,
+    size_hint,
+};
 
 fn write_rows(block: &Block, out: &mut RowWriter) -> Result<(), Unfit> {
     let mut rows = block.transactions.iter().zip(&block.receipts).enumerate();
@@ -24,12 +31,12 @@ columns! {
         cumulative_gas_used: BigInt = receipt.cumulative_gas_used,
         blob_gas_used: Nullable<BigInt> = receipt.blob_gas_used,
         transaction_index: Integer = index,
-        type: SmallInt = tx.kind.0,
+        r#type: SmallInt = tx.kind.0,
         status: Nullable<SmallInt> = receipt.status.map(u8::from),
-        hash: Bytea = &tx.hash[..],
-        from_address: Bytea = &tx.from[..],
-        to_address: Nullable<Bytea> = tx.to.as_ref().map(AsRef::as_ref),
-        contract_address: Nullable<Bytea> = receipt.contract_address.as_ref().map(AsRef::as_ref),
+        hash: Fixed<32> = &tx.hash[..],
+        from_address: Fixed<20> = &tx.from[..],
+        to_address: Nullable<Fixed<20>> = tx.to.as_ref().map(AsRef::as_ref),
+        contract_address: Nullable<Fixed<20>> = receipt.contract_address.as_ref().map(AsRef::as_ref),
         value: Uint256 = tx.value,
         nonce: Uint256 = tx.nonce,
         gas_limit: Uint64 = tx.gas_limit,
@@ -43,11 +50,49 @@ columns! {
         v: Nullable<Uint256> = tx.signature.map(|signature| signature.v),
         r: Nullable<Word> = tx.signature.map(|signature| signature.r),
         s: Nullable<Word> = tx.signature.map(|signature| signature.s),
-        state_root: Nullable<Bytea> = receipt.state_root.as_ref().map(AsRef::as_ref),
+        state_root: Nullable<Fixed<32>> = receipt.state_root.as_ref().map(AsRef::as_ref),
         input: Bytea = &tx.input,
         blob_versioned_hashes: Nullable<Hashes> = tx.blob_versioned_hashes.as_deref(),
         access_list: Nullable<Jsonb> = tx.access_list.as_deref().map(json::access_list).as_deref(),
         authorization_list: Nullable<Jsonb> = tx.authorization_list.as_deref().map(json::authorization_list).as_deref(),
         extra: Nullable<Jsonb> = json::extra(tx.extra.iter().chain(&receipt.extra)).as_deref(),
     }
+}
+
+fn read_row(cells: &[Cell<'_>], block: &mut Block) -> Result<(), Unfit> {
+    let row = Row::parse(cells)?;
+    block.transactions.push(Transaction {
+        hash: row.hash,
+        kind: TransactionType(row.r#type),
+        chain_id: row.chain_id,
+        from: row.from_address.into(),
+        to: row.to_address.map(Into::into),
+        nonce: row.nonce,
+        value: row.value,
+        input: row.input.to_vec(),
+        gas_limit: row.gas_limit,
+        gas_price: row.gas_price,
+        max_fee_per_gas: row.max_fee_per_gas,
+        max_priority_fee_per_gas: row.max_priority_fee_per_gas,
+        max_fee_per_blob_gas: row.max_fee_per_blob_gas,
+        access_list: json::read("access_list", row.access_list, json::parse_access_list)?,
+        blob_versioned_hashes: row.blob_versioned_hashes,
+        authorization_list: json::read("authorization_list", row.authorization_list, json::parse_authorization_list)?,
+        signature: row.v.zip(row.r).zip(row.s).map(|((v, r), s)| Signature { v, r, s }),
+        extra: json::read("extra", row.extra, json::parse_extra)?.unwrap_or_default(),
+    });
+    block.receipts.push(Receipt {
+        transaction_hash: row.hash,
+        block_hash: block.hash,
+        status: row.status.map(|status| status != 0),
+        state_root: row.state_root,
+        cumulative_gas_used: row.cumulative_gas_used,
+        gas_used: row.gas_used,
+        effective_gas_price: row.effective_gas_price,
+        blob_gas_used: row.blob_gas_used,
+        blob_gas_price: row.blob_gas_price,
+        contract_address: row.contract_address.map(Into::into),
+        ..Receipt::default()
+    });
+    Ok(())
 }

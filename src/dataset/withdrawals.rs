@@ -1,11 +1,13 @@
-use super::{Table, columns, copy::*};
+use super::{Table, columns, copy::*, parse::Cell};
 use crate::chain::{Block, Header, Withdrawal};
 
 pub(super) static TABLE: Table = Table {
     name: "withdrawals",
     block_column: "block_number",
+    position_column: Some("position"),
     columns: COLUMNS,
     write_rows,
+    read_row,
     size_hint: |block| 120 * block.withdrawals.len(),
 };
 
@@ -21,7 +23,13 @@ columns! {
         position: Integer = position,
         withdrawal_index: Uint64 = withdrawal.index,
         validator_index: Uint64 = withdrawal.validator_index,
-        address: Bytea = &withdrawal.address[..],
+        address: Fixed<20> = &withdrawal.address[..],
         amount: Uint64 = withdrawal.amount,
     }
+}
+
+fn read_row(cells: &[Cell<'_>], block: &mut Block) -> Result<(), Unfit> {
+    let Row { withdrawal_index: index, validator_index, address, amount, .. } = Row::parse(cells)?;
+    block.withdrawals.push(Withdrawal { index, validator_index, address: address.into(), amount });
+    Ok(())
 }
