@@ -59,6 +59,12 @@ impl RangeSet {
         gaps
     }
 
+    /// The parts of `wanted` that are in the set, in order.
+    pub fn within(&self, wanted: &Blocks) -> Vec<Blocks> {
+        let parts = self.runs().map(|run| run.start.max(wanted.start)..run.end.min(wanted.end));
+        parts.filter(|part| !part.is_empty()).collect()
+    }
+
     /// How many of `blocks` are in the set.
     pub fn count_within(&self, blocks: &Blocks) -> u64 {
         self.runs().map(|run| run.end.min(blocks.end).saturating_sub(run.start.max(blocks.start))).sum()
@@ -120,6 +126,7 @@ mod tests {
             assert!(set.runs().flatten().eq(plain.iter().copied()));
             assert!(set.runs().zip(set.runs().skip(1)).all(|(left, right)| left.end < right.start));
             assert!(set.missing(&wanted).into_iter().flatten().eq(wanted.clone().filter(|n| !plain.contains(n))));
+            assert!(set.within(&wanted).into_iter().flatten().eq(plain.range(wanted.clone()).copied()));
             assert_eq!(set.contains(wanted.start), plain.contains(&wanted.start));
             assert_eq!(set.count_within(&wanted), plain.range(wanted).count() as u64);
             assert_eq!((set.first(), set.last()), (plain.first().copied(), plain.last().copied()));

@@ -17,6 +17,11 @@ pub enum Level {
 }
 
 impl Level {
+    /// What a [`Verifier`] is set to, to reach this level.
+    pub fn as_goal(self) -> Self {
+        if self == Self::RootsExceptReceipts { Self::Roots } else { self }
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Structure => "structure",

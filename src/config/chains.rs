@@ -61,6 +61,11 @@ impl Settings {
         Ok(chains)
     }
 
+    /// For a chain that is stored already, and so needs no node.
+    pub fn stored_chain(&self, profile: &Profile) -> ChainSettings<'_> {
+        ChainSettings { settings: self, name: Some(profile.name.to_string()), is_named_by_user: false, chains: 1 }
+    }
+
     pub fn has_endpoints(&self) -> bool {
         self.find(&[catalog::RPC_URL.name]).is_some() || !self.chains_with_endpoints().is_empty()
     }
@@ -168,7 +173,11 @@ impl ChainSettings<'_> {
     }
 
     pub fn level(&self) -> Result<Level> {
-        Ok(self.get(catalog::VERIFY, values::level)?.unwrap_or(Level::Roots))
+        Ok(self.chosen_level()?.unwrap_or(Level::Roots))
+    }
+
+    pub fn chosen_level(&self) -> Result<Option<Level>> {
+        self.get(catalog::VERIFY, values::level)
     }
 
     /// Settles the chain's name, now that the node has told its id.

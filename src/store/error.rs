@@ -34,6 +34,16 @@ pub enum StoreError {
          Nothing was changed; upgrade blockhaul."
     )]
     NewerFormat { schema: SchemaName, version: i32 },
+    #[error(
+        "{schema}.blockhaul_ledger has a row that blockhaul cannot have written, with blocks = '{blocks}'. \
+         Delete that row, then run `blockhaul verify --repair`."
+    )]
+    MangledLedger { schema: SchemaName, blocks: String },
+    #[error(
+        "table {table} was dropped or detached, so its blocks cannot be stored again. \
+         Attach it, or make a new one and repair again:\n  {creation}"
+    )]
+    LostPartition { table: String, creation: String },
     #[error("INDEX_DDL_DIR: {0}")]
     IndexDdl(String),
 }

@@ -3,7 +3,7 @@
 use alloy_primitives::B256;
 use tokio_postgres::Client;
 
-use super::{Result, SchemaName, Session, names, number_at, to_sql};
+use super::{Result, SchemaName, Session, StoreError, names, number_at, to_sql};
 use crate::{
     chain::{Blocks, Head, Level, RangeSet},
     dataset::TABLES,
@@ -28,6 +28,11 @@ impl Ledger {
         self.entries.iter().map(|entry| entry.blocks.clone()).collect()
     }
 
+    pub fn entry_of(&self, block: u64) -> Option<&LedgerEntry> {
+        let index = self.entries.partition_point(|entry| entry.blocks.end <= block);
+        self.entries.get(index).filter(|entry| entry.blocks.contains(&block))
+    }
+
     /// The highest stored block's number and hash.
     pub fn tip(&self) -> Option<(u64, B256)> {
         self.entries.last().map(|entry| (entry.blocks.end - 1, entry.last_hash))
@@ -42,16 +47,31 @@ impl Ledger {
 }
 
 pub(super) async fn read(client: &Client, schema: &SchemaName) -> Result<Ledger> {
+    read_where(client, schema, "true").await
+}
+
+/// Refuses a row that was mangled by hand, since nothing can be concluded from the rest.
+pub(super) async fn read_where(client: &Client, schema: &SchemaName, condition: &str) -> Result<Ledger> {
     let table = schema.qualify("blockhaul_ledger");
-    let query =
-        format!("SELECT lower(blocks), upper(blocks), parent_hash, last_hash, verified FROM {table} ORDER BY 1");
-    let entry = |row: &tokio_postgres::Row| LedgerEntry {
-        blocks: number_at(row, 0)..number_at(row, 1),
-        parent_hash: hash_at(row, 2),
-        last_hash: hash_at(row, 3),
-        level: row.get::<_, &str>(4).parse().unwrap_or(Level::Structure),
-    };
-    Ok(Ledger { entries: client.query(&query, &[]).await?.iter().map(entry).collect() })
+    let columns = "lower(blocks), upper(blocks), parent_hash, last_hash, verified, blocks::text";
+    let mut entries: Vec<LedgerEntry> = Vec::new();
+    for row in client.query(&format!("SELECT {columns} FROM {table} WHERE {condition} ORDER BY 1"), &[]).await? {
+        let number = |column: usize| u64::try_from(row.try_get::<_, i64>(column).ok()?).ok();
+        let entry = || {
+            let start = number(0).filter(|&start| entries.last().is_none_or(|below| below.blocks.end <= start))?;
+            let level = row.try_get::<_, &str>(4).ok()?.parse().ok()?;
+            Some(LedgerEntry {
+                blocks: start..number(1)?,
+                parent_hash: hash_at(&row, 2),
+                last_hash: hash_at(&row, 3),
+                level,
+            })
+        };
+        let mangled =
+            || StoreError::MangledLedger { schema: schema.clone(), blocks: row.try_get(5).unwrap_or_default() };
+        entries.push(entry().ok_or_else(mangled)?);
+    }
+    Ok(Ledger { entries })
 }
 
 /// Looks in the partition itself, which may not be attached yet.
@@ -67,7 +87,7 @@ pub(super) async fn stored_head(client: &Client, schema: &SchemaName, number: u6
 
 /// A value mangled by hand reads as zeros, which match no block.
 fn hash_at(row: &tokio_postgres::Row, column: usize) -> B256 {
-    B256::try_from(row.get::<_, &[u8]>(column)).unwrap_or_default()
+    B256::try_from(row.try_get::<_, &[u8]>(column).unwrap_or_default()).unwrap_or_default()
 }
 
 impl Session {

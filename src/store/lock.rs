@@ -59,6 +59,11 @@ impl WriterLock {
         }
     }
 
+    /// Whether any process holds it. A replica does not know.
+    pub(super) async fn is_held(&self, client: &Client) -> Result<bool> {
+        Ok(client.query_opt(&format!("SELECT {HOLDERS}"), &[&self.key, &WRITER]).await?.is_some())
+    }
+
     pub(super) fn mark_as_worker(&self) -> String {
         format!("SELECT pg_advisory_lock_shared({}, {WORKER})", self.key)
     }

@@ -12,6 +12,8 @@ mod migrations;
 mod names;
 mod notice;
 mod partitions;
+mod reader;
+mod rewrite;
 mod seal;
 mod session;
 mod unlogged;
@@ -27,6 +29,7 @@ pub use migrations::{FORMAT_VERSION, Inventory, blockhaul_schemas, inventory};
 pub use names::SchemaName;
 pub(crate) use names::quote;
 pub use partitions::{Hooks, Partition, PartitionState};
+pub use reader::{Extent, Overview, Reader, Scan};
 pub use session::{Claim, Session};
 pub use write::{Batch, Commit, Replacement, Target};
 

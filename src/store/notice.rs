@@ -10,6 +10,7 @@ use crate::chain::Blocks;
 pub(super) enum Event {
     Blocks,
     Reorg,
+    Repair,
     Rollback,
 }
 

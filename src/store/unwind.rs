@@ -1,4 +1,4 @@
-//! Takes blocks out again. Reorgs, rollbacks and broken parent links all come here.
+//! Takes blocks out again. Reorgs, rollbacks, repairs and broken parent links all come here.
 
 use deadpool_postgres::Transaction;
 
@@ -62,23 +62,26 @@ impl Session {
 
     fn deletion_sql(&self, partition: &Partition, blocks: &Blocks) -> String {
         let (start, end, range) = (to_sql(blocks.start), to_sql(blocks.end), range_sql(blocks));
-        let headers = self.leaf(TABLES[0], partition.blocks.start);
-        // An entry that is cut through keeps its ends, with the hashes at the cuts.
+        let is_sealed = partition.state == PartitionState::Sealed;
+        let headers =
+            if is_sealed { self.schema.qualify(TABLES[0].name) } else { self.leaf(TABLES[0], partition.blocks.start) };
+        // An entry that is cut through keeps its ends, with the hashes at the cuts: empty where that block is lost too.
         let mut sql = format!(
             "WITH cut AS (DELETE FROM blockhaul_ledger WHERE blocks && {range} RETURNING *)
              INSERT INTO blockhaul_ledger (blocks, parent_hash, last_hash, verified)
              SELECT int8range(lower(blocks), {start}), parent_hash,
-                    (SELECT hash FROM {headers} WHERE number = {start} - 1), verified
+                    coalesce((SELECT hash FROM {headers} WHERE number = {start} - 1 LIMIT 1), ''), verified
              FROM cut WHERE lower(blocks) < {start}
              UNION ALL
              SELECT int8range({end}, upper(blocks)),
-                    (SELECT b.parent_hash FROM {headers} b WHERE number = {end}), last_hash, verified
+                    coalesce((SELECT b.parent_hash FROM {headers} b WHERE number = {end} LIMIT 1), ''),
+                    last_hash, verified
              FROM cut WHERE upper(blocks) > {end};"
         );
         for table in TABLES.iter().rev() {
             let (leaf, column) = (self.leaf(table, partition.blocks.start), table.block_column);
             let rows = format!("WHERE {column} >= {start} AND {column} < {end}");
-            sql += &if partition.state == PartitionState::Sealed {
+            sql += &if is_sealed {
                 format!("DELETE FROM {} {rows};", self.schema.qualify(table.name))
             } else {
                 // A published table refuses DELETE without a key to name the rows by.

@@ -117,7 +117,7 @@ impl Session {
         Ok(transaction.batch_execute(&notice::sql(&self.schema, event, blocks)).await?)
     }
 
-    async fn copy(&self, transaction: &Transaction<'_>, batch: &Batch, epoch: i64) -> Result<()> {
+    pub(super) async fn copy(&self, transaction: &Transaction<'_>, batch: &Batch, epoch: i64) -> Result<()> {
         enter_in_ledger(transaction, batch, epoch).await?;
         for (position, table) in TABLES.iter().enumerate() {
             let pieces = || batch.segments.iter().map(|segment| &segment.rows[position]).filter(|rows| rows.count > 0);

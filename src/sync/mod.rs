@@ -11,6 +11,7 @@ mod mend;
 mod pipeline;
 mod queue;
 mod reorg;
+mod repair;
 mod seams;
 mod supervisor;
 mod survey;
@@ -19,6 +20,7 @@ use std::sync::Arc;
 
 pub use error::SyncError;
 pub use job::{FastSync, Job};
+pub use repair::{Repair, Repaired};
 pub use supervisor::{Outcome, Supervisor};
 
 use crate::{

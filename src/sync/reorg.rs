@@ -8,7 +8,7 @@ use super::{Context, Job, Result, SyncError, pipeline, seams::Seams};
 use crate::{
     chain::{Blocks, Span},
     runtime::Reservation,
-    source::rpc::RpcError,
+    source::rpc::{RpcError, RpcSource},
     store::{Batch, Partition, Replacement, Target},
 };
 
@@ -28,7 +28,7 @@ pub(super) async fn handle(context: &Context<'_>) -> Result<bool> {
     let (ancestor, depth) = (permit(job, &(first..tip + 1))?, tip + 1 - first);
 
     let partitions = session.partitions().await?;
-    let batches = match fetch_replacements(context, &partitions, first..top + 1).await {
+    let batches = match fetch_replacements(job, source, &partitions, first..top + 1).await {
         Err(SyncError::Rpc(RpcError::Block { rejection, .. })) if rejection.is_absence() => return Ok(false),
         batches => batches?,
     };
@@ -91,15 +91,20 @@ pub(super) async fn first_orphan(context: &Context<'_>, stored: Blocks) -> Resul
 }
 
 /// One segment for each block, as far as half the buffer reaches. The rest follows like any new block.
-async fn fetch_replacements(context: &Context<'_>, partitions: &[Partition], blocks: Blocks) -> Result<Vec<Batch>> {
+pub(super) async fn fetch_replacements(
+    job: &Job,
+    source: &Arc<RpcSource>,
+    partitions: &[Partition],
+    blocks: Blocks,
+) -> Result<Vec<Batch>> {
     let fetch = |number: u64| {
         let partition = partitions.iter().rfind(|partition| partition.blocks.start <= number);
         let first_block = partition.map_or(0, |partition| partition.blocks.start);
-        pipeline::fetch(Arc::clone(context.source), number..number + 1, first_block, Reservation::unbounded(number))
+        pipeline::fetch(Arc::clone(source), number..number + 1, first_block, Reservation::unbounded(number))
     };
     let mut fetches = stream::iter(blocks).map(fetch).buffered(PARALLEL_FETCHES);
     let (mut batches, mut size, mut partition): (Vec<Batch>, _, _) = (Vec::new(), 0, None);
-    while size <= context.job.buffer_bytes / 2
+    while size <= job.buffer_bytes / 2
         && let Some(fetched) = fetches.next().await.transpose()?
     {
         size += fetched.segment.size();

@@ -1,0 +1,173 @@
+//! Reads stored blocks back, beside a running sync and with no right but SELECT.
+
+use std::pin::Pin;
+
+use futures::TryStreamExt;
+use tokio_postgres::{Client, RowStream};
+
+use super::{
+    Inventory, Ledger, Result, SchemaName, WriterLock,
+    connection::Database,
+    inventory, ledger,
+    names::{self, quote},
+    number_at,
+    partitions::range_sql,
+    to_sql,
+};
+use crate::{
+    chain::Blocks,
+    dataset::{StoredBlock, TABLES, Table},
+};
+
+const BEGIN: &str = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY";
+
+/// A schema at one moment.
+pub struct Overview {
+    pub held: Inventory,
+    pub has_writer: bool,
+    /// In order.
+    pub extents: Vec<Extent>,
+}
+
+/// A partition, as far as it matters to a reader.
+pub struct Extent {
+    pub blocks: Blocks,
+    pub is_indexed: bool,
+}
+
+/// After an error it may be within a transaction, so a new one is made.
+pub struct Reader {
+    client: Client,
+    schema: SchemaName,
+}
+
+/// Blocks that are all in the same tables.
+#[derive(PartialEq)]
+struct Place {
+    blocks: Blocks,
+    /// The first block of the partition whose own tables are read. Otherwise the parents are, as by any query.
+    partition: Option<u64>,
+}
+
+impl Reader {
+    pub async fn connect(database: &Database, schema: &SchemaName) -> Result<Self> {
+        let client = database.connect_reader().await?;
+        client.execute(include_str!("sql/session_settings.sql"), &[&schema.as_str()]).await?;
+        // A policy that hides rows gives an error, where it would look like damage.
+        client.batch_execute("SET row_security = off; SET max_parallel_workers_per_gather = 0").await?;
+        // Ends a long sort once its reader has gone.
+        let _not_on_every_system = client.batch_execute("SET client_connection_check_interval = '1s'").await;
+        Ok(Self { client, schema: schema.clone() })
+    }
+
+    /// `None` if no sync has begun in the schema.
+    pub async fn overview(&self) -> Result<Option<Overview>> {
+        let Self { client, schema } = self;
+        client.batch_execute(BEGIN).await?;
+        let has_writer = WriterLock::new(schema.clone()).is_held(client).await?;
+        let overview = match inventory(client, schema).await? {
+            Some(held) => Some(Overview { held, has_writer, extents: self.extents().await? }),
+            None => None,
+        };
+        client.batch_execute("COMMIT").await?;
+        Ok(overview)
+    }
+
+    async fn extents(&self) -> Result<Vec<Extent>> {
+        let (tables, columns) = (TABLES.map(|table| table.name), TABLES.map(|table| table.block_column));
+        let query = include_str!("sql/extents.sql");
+        let rows = self.client.query(query, &[&self.schema.as_str(), &&tables[..], &&columns[..]]).await?;
+        Ok(rows
+            .iter()
+            .map(|row| Extent { blocks: number_at(row, 0)..number_at(row, 1), is_indexed: row.get(2) })
+            .collect())
+    }
+
+    /// Begins to read `wanted`, or its first part, in one snapshot.
+    pub async fn scan(&self, wanted: &Blocks) -> Result<Scan<'_>> {
+        let place = self.open_snapshot(wanted).await?;
+        let with_parent = place.blocks.start.saturating_sub(1)..place.blocks.end;
+        let overlaps = format!("blocks && {}", range_sql(&with_parent));
+        let ledger = ledger::read_where(&self.client, &self.schema, &overlaps).await?;
+        let rows = self.client.query_raw(&self.rows_sql(&place, &with_parent), [0i64; 0]).await?;
+        Ok(Scan { blocks: place.blocks, ledger, client: &self.client, rows: Some(Box::pin(rows)), partial: None })
+    }
+
+    /// Locks come first, because a snapshot does not hold against a table that is dropped or rewritten after it.
+    async fn open_snapshot(&self, wanted: &Blocks) -> Result<Place> {
+        loop {
+            let place = self.locate(wanted).await?;
+            let tables = TABLES.map(|table| format!("ONLY {}", self.relation(table, &place))).join(", ");
+            let locked = self.client.batch_execute(&format!("{BEGIN}; LOCK TABLE {tables} IN ACCESS SHARE MODE")).await;
+            if locked.is_ok() && self.locate(wanted).await? == place {
+                return Ok(place);
+            }
+            self.client.batch_execute("ROLLBACK").await?;
+            if self.locate(wanted).await? == place {
+                locked?;
+            }
+        }
+    }
+
+    async fn locate(&self, wanted: &Blocks) -> Result<Place> {
+        let (query, Blocks { start, end }) = (include_str!("sql/partition_apart.sql"), wanted.clone());
+        let apart = self.client.query_opt(query, &[&self.schema.as_str(), &to_sql(start), &to_sql(end)]).await?;
+        Ok(match apart.map(|row| number_at(&row, 0)..number_at(&row, 1)) {
+            None => Place { blocks: start..end, partition: None },
+            Some(apart) if apart.start > start => Place { blocks: start..apart.start, partition: None },
+            Some(apart) => Place { blocks: start..end.min(apart.end), partition: Some(apart.start) },
+        })
+    }
+
+    fn relation(&self, table: &Table, place: &Place) -> String {
+        self.schema.qualify(&place.partition.map_or_else(|| table.name.into(), |first| names::leaf(table, first)))
+    }
+
+    /// All tables merged into one stream by block number, so that the reader need hold only one block at a time.
+    fn rows_sql(&self, place: &Place, blocks: &Blocks) -> String {
+        let (start, end) = (to_sql(blocks.start), to_sql(blocks.end));
+        let select = |(index, table): (usize, &&Table)| {
+            let columns = table.columns.iter().map(|column| quote(column.name)).collect::<Vec<_>>().join(", ");
+            let (relation, number) = (self.relation(table, place), table.block_column);
+            format!(
+                "(SELECT {number}, {index}, record_send(ROW({columns})) FROM {relation}
+                  WHERE {number} >= {start} AND {number} < {end} ORDER BY 1)"
+            )
+        };
+        TABLES.iter().enumerate().map(select).collect::<Vec<_>>().join(" UNION ALL ") + " ORDER BY 1"
+    }
+}
+
+/// The rows and ledger entries of some blocks, and of the block below them where the same tables have it.
+pub struct Scan<'a> {
+    pub blocks: Blocks,
+    pub ledger: Ledger,
+    client: &'a Client,
+    rows: Option<Pin<Box<RowStream>>>,
+    partial: Option<StoredBlock>,
+}
+
+impl Scan<'_> {
+    /// The next blocks that have rows, until they take `bytes`. Empty at the end, by which the snapshot is released.
+    pub async fn next_blocks(&mut self, bytes: usize) -> Result<Vec<StoredBlock>> {
+        let (mut whole, mut size) = (Vec::new(), 0);
+        while size < bytes
+            && let Some(rows) = &mut self.rows
+        {
+            let Some(row) = rows.try_next().await? else {
+                whole.extend(self.partial.take());
+                self.rows = None;
+                self.client.batch_execute("COMMIT").await?;
+                break;
+            };
+            let number = number_at(&row, 0);
+            if let Some(block) = self.partial.take_if(|block| block.number != number) {
+                size += block.size();
+                whole.push(block);
+            }
+            let block = self.partial.get_or_insert_with(|| StoredBlock::new(number));
+            block.push(row.get::<_, i32>(1) as usize, row.get(2));
+        }
+        Ok(whole)
+    }
+}
