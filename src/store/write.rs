@@ -125,7 +125,7 @@ impl Session {
         Ok(transaction.batch_execute(&notice::sql(&self.schema, event, blocks)).await?)
     }
 
-    async fn copy(&self, transaction: &Transaction<'_>, batch: &Batch, epoch: i64) -> Result<()> {
+    pub(super) async fn copy(&self, transaction: &Transaction<'_>, batch: &Batch, epoch: i64) -> Result<()> {
         enter_in_ledger(transaction, batch, epoch).await?;
         self.metrics.during(Work::Copy, self.copy_rows(transaction, batch)).await
     }

@@ -15,6 +15,7 @@ mod pipeline;
 mod queue;
 mod reorg;
 mod sampling;
+mod repair;
 mod seams;
 mod supervisor;
 mod survey;
@@ -25,6 +26,7 @@ pub use error::SyncError;
 pub use estimate::{Cost, Estimate, Limit, Share};
 pub use job::{FastSync, Job};
 pub use sampling::{Sample, Sampling};
+pub use repair::{Repair, Repaired};
 pub use supervisor::{Outcome, Supervisor};
 pub use survey::objection_to_unlogged;
 
