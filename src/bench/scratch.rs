@@ -7,7 +7,7 @@ use std::{sync::Arc, time::Duration};
 use tokio::time::Instant;
 use tokio_postgres::{Client, error::SqlState};
 
-use crate::store::{Claim, Hooks, Result, SchemaName, StoreError, WriterLock, connection::Database};
+use crate::store::{Claim, Result, SchemaName, StoreError, WriterLock, connection::Database};
 
 const PREFIX: &str = "blockhaul_bench_";
 /// A name alone is too little to drop a schema by.
@@ -18,8 +18,6 @@ const PARTING: Duration = Duration::from_secs(10);
 pub struct Scratch {
     pub(super) database: Database,
     pub(super) schema: SchemaName,
-    /// What the server hangs on any new table.
-    pub(super) hooks: Hooks,
     /// Holds the lock.
     pub(super) owner: Client,
 }
@@ -30,11 +28,17 @@ impl Scratch {
         let number = fastrand::i64(0..);
         let schema = name(number);
         // First, since it refuses the servers and poolers on which the rest would not work.
-        let hooks = claim(database, &schema).await?.hooks().await?;
+        if claim(database, &schema).await?.hooks().await?.is_published {
+            return Err(StoreError::Unsuitable(
+                "a publication covers all tables, and the bench's rows would stop its subscribers. \
+                 Name another database of the same server in DATABASE_URL."
+                    .into(),
+            ));
+        }
         let owner = database.connect().await?;
         owner.batch_execute("SET statement_timeout = 0; SET lock_timeout = 0; SET idle_session_timeout = 0").await?;
         owner.execute("SELECT pg_advisory_lock($1)", &[&number]).await?;
-        let scratch = Self { database: database.clone(), schema, hooks, owner };
+        let scratch = Self { database: database.clone(), schema, owner };
         scratch.remove_abandoned().await?;
         Ok(scratch)
     }

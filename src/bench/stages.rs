@@ -14,7 +14,7 @@ use crate::{
     runtime::cpu,
     source::rpc::{Ceilings, NodeUrl, RpcSource},
     store::{Batch, Commit, Partition, PartitionState, Phase, Start, StoreError, Target},
-    sync::{self, FastSync, Job, Sample, Supervisor},
+    sync::{FastSync, Job, Sample, Supervisor},
     synthetic,
 };
 
@@ -37,13 +37,10 @@ pub struct Bench<'a> {
 impl Bench<'_> {
     /// Goes on from the `steps` that were taken at real nodes.
     pub async fn run(&self, mut steps: Vec<Step>) -> Result<Findings> {
-        let Scratch { database, hooks, owner, .. } = self.scratch;
+        let Scratch { database, owner, .. } = self.scratch;
         let settings = advice::read(owner, self.job.writers).await?;
         let version = owner.query_one("SELECT split_part(current_setting('server_version'), ' ', 1)", &[]).await;
         let server_version = version.map_err(StoreError::from)?.get(0);
-        if hooks.is_published {
-            tracing::warn!("a publication covers all tables, so its subscribers are sent the bench's rows");
-        }
 
         let (segments, volume, decoding) = self.decode().await?;
         let measured = |task, time| Step::new(task, Outcome::Measured(volume.within(time)));
@@ -55,15 +52,10 @@ impl Bench<'_> {
         ]);
 
         let fast = |is_unlogged| Some(FastSync { end_height: Some(self.blocks - 1), is_only: true, is_unlogged });
-        for (task, mode, objection) in [
-            (Task::FastSync, fast(false), None),
-            (Task::FastSyncUnlogged, fast(true), sync::objection_to_unlogged(*hooks)),
-            (Task::Maintenance, None, None),
-        ] {
-            steps.push(match objection {
-                Some(reason) => Step::new(task, Outcome::Skipped { skipped: reason.into() }),
-                None => measured(task, self.sync(task, mode).await?),
-            });
+        for (task, mode) in
+            [(Task::FastSync, fast(false)), (Task::FastSyncUnlogged, fast(true)), (Task::Maintenance, None)]
+        {
+            steps.push(measured(task, self.sync(task, mode).await?));
         }
         Ok(Findings {
             database: database.to_string(),

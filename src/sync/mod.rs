@@ -14,8 +14,8 @@ mod mend;
 mod pipeline;
 mod queue;
 mod reorg;
-mod sampling;
 mod repair;
+mod sampling;
 mod seams;
 mod supervisor;
 mod survey;
@@ -25,10 +25,9 @@ use std::sync::Arc;
 pub use error::SyncError;
 pub use estimate::{Cost, Estimate, Limit, Share};
 pub use job::{FastSync, Job};
-pub use sampling::{Sample, Sampling};
 pub use repair::{Repair, Repaired};
+pub use sampling::{Sample, Sampling};
 pub use supervisor::{Outcome, Supervisor};
-pub use survey::objection_to_unlogged;
 
 use crate::{
     observe::Progress,

@@ -38,19 +38,12 @@ pub(super) async fn heights(job: &Job, source: &RpcSource) -> Result<Heights> {
     Ok(Heights { tip, final_end, fast_end: job.end_block.map_or(fast_end, |end| fast_end.min(end + 1)) })
 }
 
-/// Why the tables must not be UNLOGGED, if so.
-pub fn objection_to_unlogged(hooks: Hooks) -> Option<&'static str> {
-    let reason = "a publication covers the tables, and rows loaded into UNLOGGED ones would never be replicated";
-    hooks.is_published.then_some(reason)
-}
-
 pub(super) fn check_hooks(job: &Job, hooks: Hooks) -> Result<()> {
-    match objection_to_unlogged(hooks) {
-        Some(reason) if job.fast_sync.is_some_and(|fast| fast.is_unlogged) => {
-            Err(SyncError::Unfit(format!("FAST_SYNC_UNLOGGED cannot be used here: {reason}. Unset it.")))
-        }
-        _ => Ok(()),
+    if hooks.is_published && job.fast_sync.is_some_and(|fast| fast.is_unlogged) {
+        let reason = "a publication covers the tables, and rows loaded into UNLOGGED ones would never be replicated";
+        return Err(SyncError::Unfit(format!("FAST_SYNC_UNLOGGED cannot be used here: {reason}. Unset it.")));
     }
+    Ok(())
 }
 
 pub(super) async fn check_same_chain(

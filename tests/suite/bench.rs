@@ -91,16 +91,18 @@ async fn bench_measures_every_step_and_the_node_and_leaves_the_database_as_it_wa
 }
 
 #[tokio::test]
-async fn bench_skips_unlogged_under_a_publication_and_names_the_settings_worth_changing() {
+async fn bench_spares_subscribers_and_names_the_settings_worth_changing() {
     let db = Db::private().await;
     db.run("CREATE PUBLICATION everything FOR ALL TABLES").await;
+    db.blockhaul(&["bench", "--blocks=2"]).exits_with(2).await.says(&["would stop its subscribers"]);
+    db.run("DROP PUBLICATION everything").await;
     for setting in ["max_wal_size = '1GB'", "shared_buffers = '128MB'"] {
         db.run(&format!("ALTER SYSTEM SET {setting}")).await;
     }
     db.server.restart(Signal::SIGINT).await;
     let finished =
         Blockhaul::new(&["bench", "--blocks=2"]).with("DATA_DIR", db.server.data_dir().display()).succeeds().await;
-    finished.says(&["skipped: a publication covers the tables", "maintenance mode  ", "The bottleneck is "]);
+    finished.says(&["maintenance mode  ", "The bottleneck is "]);
     finished.says(&["max_wal_size is 1GB; try 8GB\n", "shared_buffers is 128MB", "(needs a restart)"]);
     finished.never_says("max_locks_per_transaction").never_says("node of");
     assert!(db.rows(SCRATCH_SCHEMAS).await.is_empty());
