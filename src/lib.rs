@@ -1,13 +1,15 @@
 //! Cold-starts EVM chains into PostgreSQL at bulk-load speed, and proves that what it stored is the chain.
 //!
-//! The supported interfaces are the command line and the tables. The modules are public for the tests and benches, and
-//! change freely. Imports run one way, from [`cli`] down to [`chain`]; `docs/architecture.md` has the map.
+//! The supported interfaces are the command line, the tables, and [`handler`] with [`cli::main_with`]. The other
+//! modules are public for the tests and benches, and change freely. Imports run one way, from [`cli`] down to
+//! [`chain`]; `docs/architecture.md` has the map.
 
 pub mod bench;
 pub mod chain;
 pub mod cli;
 pub mod config;
 pub mod dataset;
+pub mod handler;
 pub mod inspect;
 pub mod monitor;
 pub mod observe;

@@ -2,6 +2,7 @@
 
 mod block;
 pub mod consensus;
+mod logs;
 mod profile;
 mod ranges;
 pub mod signature;
@@ -10,6 +11,7 @@ mod verify;
 mod weights;
 
 pub use block::*;
+pub use logs::{LogFilter, Place, PlacedLog};
 pub use profile::Profile;
 pub use ranges::{Blocks, RangeSet, Span};
 pub use verify::{Check, Failure, Level, Verified, Verifier};

@@ -9,6 +9,8 @@ use super::{Block, Extra, Profile, Receipt, Transaction, TransactionType, consen
 /// How much was proved. Each level includes those before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Level {
+    /// Logs that the node selected. No root covers a selection, so one that it left out goes unnoticed.
+    FilteredLogs,
     Structure,
     /// Reached, never asked for: the node left out the state roots that receipts hashed before Byzantium.
     RootsExceptReceipts,
@@ -24,7 +26,8 @@ impl Level {
 
     pub fn name(self) -> &'static str {
         match self {
-            Self::Structure => "structure",
+            Self::FilteredLogs => "filtered_logs",
+Self::Structure => "structure",
             Self::RootsExceptReceipts => "roots_except_receipts",
             Self::Roots => "roots",
             Self::Senders => "senders",
@@ -36,7 +39,7 @@ impl FromStr for Level {
     type Err = ();
 
     fn from_str(name: &str) -> Result<Self, ()> {
-        let levels = [Self::Structure, Self::RootsExceptReceipts, Self::Roots, Self::Senders];
+        let levels = [Self::FilteredLogs, Self::Structure, Self::RootsExceptReceipts, Self::Roots, Self::Senders];
         levels.into_iter().find(|level| level.name().eq_ignore_ascii_case(name)).ok_or(())
     }
 }
@@ -56,10 +59,12 @@ pub enum Check {
     Withdrawals,
     DerivedFields,
     Sender,
+    /// An answer to `eth_getLogs` is not one to the question, or contradicts a header.
+    LogFilter,
 }
 
 impl Check {
-    pub const ALL: [Self; 12] = [
+    pub const ALL: [Self; 13] = [
         Self::Number,
         Self::Completeness,
         Self::ReceiptIdentity,
@@ -72,6 +77,7 @@ impl Check {
         Self::Withdrawals,
         Self::DerivedFields,
         Self::Sender,
+        Self::LogFilter,
     ];
 }
 
@@ -90,6 +96,7 @@ impl fmt::Display for Check {
             Self::Withdrawals => "withdrawals",
             Self::DerivedFields => "derived fields",
             Self::Sender => "sender",
+Self::LogFilter => "log filter",
         })
     }
 }

@@ -100,7 +100,7 @@ pub(super) fn listen(text: &str) -> Result<Listen, String> {
 }
 
 pub(super) fn level(text: &str) -> Result<Level, String> {
-    let level = text.parse().ok().filter(|&level| level != Level::RootsExceptReceipts);
+    let level = text.parse().ok().filter(|&level| ![Level::FilteredLogs, Level::RootsExceptReceipts].contains(&level));
     level.ok_or_else(|| expected("structure, roots or senders", text))
 }
 

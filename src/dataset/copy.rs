@@ -4,6 +4,7 @@ use std::marker::PhantomData;
 
 use alloy_primitives::{B256, U256};
 use arrayvec::ArrayVec;
+use tokio_postgres::types::Type;
 
 use super::Rows;
 
@@ -43,6 +44,16 @@ impl RowWriter {
         F::put(value, &mut self.bytes).ok_or(Unfit { column })
     }
 
+    /// Adds the row that `cells` writes, or nothing if that fails.
+    pub(super) fn try_row<E>(&mut self, columns: usize, cells: impl FnOnce(&mut Vec<u8>) -> Result<(), E>) -> Result<(), E> {
+        let (length, count) = (self.bytes.len(), self.count);
+        self.start_row(columns);
+        cells(&mut self.bytes).inspect_err(|_| {
+            self.bytes.truncate(length);
+            self.count = count;
+        })
+    }
+
     pub fn finish(self) -> Rows {
         Rows { bytes: self.bytes.into(), count: self.count }
     }
@@ -59,7 +70,7 @@ pub trait Field {
 }
 
 #[inline]
-fn put_bytes(bytes: &[u8], out: &mut Vec<u8>) -> Option<()> {
+pub(super) fn put_bytes(bytes: &[u8], out: &mut Vec<u8>) -> Option<()> {
     out.extend_from_slice(&i32::try_from(bytes.len()).ok()?.to_be_bytes());
     out.extend_from_slice(bytes);
     Some(())
@@ -115,8 +126,8 @@ impl<const N: usize> Field for Fixed<N> {
 field!(SmallInt, "smallint", |value: u8, out| put_bytes(&i16::from(value).to_be_bytes(), out));
 field!(Integer, "integer", |value: usize, out| put_bytes(&i32::try_from(value).ok()?.to_be_bytes(), out));
 field!(BigInt, "bigint", |value: u64, out| put_bytes(&i64::try_from(value).ok()?.to_be_bytes(), out));
-field!(Uint64, "numeric(20,0)", |value: u64, out| put_numeric(U256::from(value), out));
-field!(Uint256, "numeric(78,0)", |value: U256, out| put_numeric(value, out));
+field!(Uint64, "numeric(20,0)", |value: u64, out| put_numeric(U256::from(value), false, out));
+field!(Uint256, "numeric(78,0)", |value: U256, out| put_numeric(value, false, out));
 field!(Bytea, "bytea", |value: &'a [u8], out| put_bytes(value, out));
 field!(
     /// A 256-bit value that is no amount, as 32 bytes.
@@ -127,6 +138,7 @@ field!(
     Timestamp, "timestamp with time zone", |value: u64, out| put_bytes(&microseconds(value)?.to_be_bytes(), out)
 );
 field!(Hashes, "bytea[]", |value: &'a [B256], out| put_hashes(value, out));
+field!(Text, "text", |value: &'a str, out| put_bytes(value.as_bytes(), out));
 field!(
     /// From JSON text.
     Jsonb, "jsonb", |value: &'a str, out| put_jsonb(value, out)
@@ -140,7 +152,7 @@ fn microseconds(unix_seconds: u64) -> Option<i64> {
 }
 
 /// A digit count, the first digit's exponent, a sign and a scale; then digits in base 10,000, highest first.
-fn put_numeric(mut value: U256, out: &mut Vec<u8>) -> Option<()> {
+pub(super) fn put_numeric(mut value: U256, is_negative: bool, out: &mut Vec<u8>) -> Option<()> {
     let mut lowest_first = ArrayVec::<u16, 20>::new();
     // One 256-bit division yields four digits, and most values need none.
     let mut small = loop {
@@ -159,20 +171,30 @@ fn put_numeric(mut value: U256, out: &mut Vec<u8>) -> Option<()> {
     let weight = lowest_first.len().saturating_sub(1) as u16;
     let digits = &lowest_first[lowest_first.iter().take_while(|&&digit| digit == 0).count()..];
     out.extend_from_slice(&(8 + 2 * digits.len() as u32).to_be_bytes());
-    for word in [digits.len() as u16, weight, 0, 0].iter().chain(digits.iter().rev()) {
+    for word in [digits.len() as u16, weight, u16::from(is_negative) << 14, 0].iter().chain(digits.iter().rev()) {
         out.extend_from_slice(&word.to_be_bytes());
     }
     Some(())
 }
 
 fn put_hashes(hashes: &[B256], out: &mut Vec<u8>) -> Option<()> {
-    const BYTEA_OID: i32 = 17;
-    let count = i32::try_from(hashes.len()).ok()?;
-    // Dimensions, a has-nulls flag and the element type; then the dimension's length and lower bound.
-    let header: &[i32] = if count == 0 { &[0, 0, BYTEA_OID] } else { &[1, 0, BYTEA_OID, count, 1] };
-    out.extend_from_slice(&i32::try_from(4 * header.len() + 36 * hashes.len()).ok()?.to_be_bytes());
+    put_array(Type::BYTEA.oid(), hashes, out, |hash, out| put_bytes(hash.as_slice(), out))
+}
+
+pub(super) fn put_array<T>(
+    element_type: u32,
+    items: &[T],
+    out: &mut Vec<u8>,
+    put: impl Fn(&T, &mut Vec<u8>) -> Option<()>,
+) -> Option<()> {
+    let (start, count) = (out.len(), u32::try_from(items.len()).ok()?);
+    // The length, dimensions, a has-nulls flag and the element type; then the dimension's length and lower bound.
+    let header: &[u32] = if count == 0 { &[0, 0, 0, element_type] } else { &[0, 1, 0, element_type, count, 1] };
     header.iter().for_each(|word| out.extend_from_slice(&word.to_be_bytes()));
-    hashes.iter().try_for_each(|hash| put_bytes(hash.as_slice(), out))
+    items.iter().try_for_each(|item| put(item, out))?;
+    let length = i32::try_from(out.len() - start - 4).ok()?;
+    out[start..start + 4].copy_from_slice(&length.to_be_bytes());
+    Some(())
 }
 
 fn put_jsonb(text: &str, out: &mut Vec<u8>) -> Option<()> {

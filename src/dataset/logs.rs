@@ -1,5 +1,5 @@
-use super::{Table, columns, copy::*, parse::Cell};
-use crate::chain::{Block, Header, Log, Receipt};
+use super::{Table, columns, copy::*, parse::Cell, stored::Framing};
+use crate::chain::{Block, Header, Log, Place, PlacedLog, Receipt};
 
 pub(super) static TABLE: Table = Table {
     name: "logs",
@@ -41,7 +41,23 @@ columns! {
 fn read_row(cells: &[Cell<'_>], block: &mut Block) -> Result<(), Unfit> {
     let row = Row::parse(cells)?;
     let receipt = block.receipts.get_mut(row.transaction_index).ok_or(Unfit { column: "transaction_index" })?;
-    let topics = [row.topic0, row.topic1, row.topic2, row.topic3].into_iter().flatten().collect();
-    receipt.logs.push(Log { address: row.address.into(), topics, data: row.data.to_vec() });
+    receipt.logs.push(row.log());
     Ok(())
+}
+
+impl Row<'_> {
+    fn log(&self) -> Log {
+        let topics = [self.topic0, self.topic1, self.topic2, self.topic3].into_iter().flatten().collect();
+        Log { address: self.address.into(), topics, data: self.data.to_vec() }
+    }
+}
+
+/// Reads the table's own rows back, in binary COPY's form without its header and trailer.
+pub fn placed_logs(rows: &[u8]) -> Result<Vec<PlacedLog>, Unfit> {
+    let placed = |cells| {
+        let row = Row::parse(cells)?;
+        let Row { block_number, block_timestamp: timestamp, log_index, transaction_hash, .. } = row;
+        Ok((Place { block_number, timestamp, log_index, transaction_hash }, row.log()))
+    };
+    TABLE.cells(rows, Framing::COPY).chunks(COLUMNS.len()).map(placed).collect()
 }

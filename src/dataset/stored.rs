@@ -122,13 +122,13 @@ impl StoredRows<'_> {
 
 /// How many bytes come before each row, and before each cell's length.
 #[derive(Clone, Copy)]
-struct Framing {
+pub(super) struct Framing {
     row: usize,
     cell: usize,
 }
 
 impl Framing {
-    const COPY: Self = Self { row: 2, cell: 0 };
+    pub(super) const COPY: Self = Self { row: 2, cell: 0 };
     const RECORD: Self = Self { row: 4, cell: 4 };
 }
 
@@ -137,7 +137,7 @@ impl Table {
         RowName { table: self.name, position: self.position_column.map(|column| (column, position)) }
     }
 
-    fn cells<'a>(&self, mut bytes: &'a [u8], framing: Framing) -> Vec<Cell<'a>> {
+    pub(super) fn cells<'a>(&self, mut bytes: &'a [u8], framing: Framing) -> Vec<Cell<'a>> {
         let mut cells = Vec::with_capacity(bytes.len() / 24);
         while bytes.split_off(..framing.row).is_some() {
             let cell = |_| bytes.split_off(..framing.cell).and_then(|_| take_cell(&mut bytes)).flatten();

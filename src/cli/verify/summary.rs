@@ -117,7 +117,7 @@ fn blind_spot(level: Level) -> &'static str {
         Level::Structure => ", which recomputes no hash; VERIFY=roots does",
         Level::RootsExceptReceipts => ", which holds logs to the bloom only",
         Level::Roots => "; VERIFY=senders also checks from_address",
-        Level::Senders => "",
+        Level::FilteredLogs | Level::Senders => "",
     }
 }
 
