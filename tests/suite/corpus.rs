@@ -61,6 +61,7 @@ async fn assert_folder_loads(folder: &str, at_least: usize) {
             .await
             .says(&["verified: senders"]);
         rows::assert_stored(&db, &block, &receipts).await;
+        db.blockhaul(&["verify"]).succeeds().await.says(&["1 block at level senders"]);
     }
 }
 
@@ -82,6 +83,21 @@ async fn a_node_with_one_block_is_synced_from_that_block_by_default() {
     let (db, (block, receipts)) = (Db::new().await, read_pair(&corpus("ethereum/19426587.json.gz")));
     let run = load_alone(&db, 1, &block, &receipts).await.with("START_BLOCK", "").succeeds().await;
     run.says(&["block 19426587, verified: roots", "the data starts at block 19426587"]);
+}
+
+#[tokio::test]
+#[ignore = "needs BLOCKHAUL_CORPUS"]
+async fn blocks_of_other_chains_read_back_without_a_false_alarm() {
+    let db = Db::new().await;
+    let paths = corpus("other-chains").read_dir().unwrap().map(|entry| entry.unwrap().path());
+    // Bittensor's authorizations are not in a form that can be loaded.
+    let paths: Vec<_> = paths.filter(|path| !path.to_string_lossy().contains("bittensor")).collect();
+    assert!(paths.len() >= 29);
+    for path in paths {
+        let (block, receipts) = read_pair(&path);
+        load_alone(&db, 424_242, &block, &receipts).await.with("VERIFY", "structure").succeeds().await;
+        db.blockhaul(&["verify"]).succeeds().await.says(&["1 block at level structure"]);
+    }
 }
 
 /// The answer in one of the specification's request files.
@@ -143,6 +159,7 @@ async fn every_block_of_the_specification_chain_that_comes_with_receipts_matches
         let sync = load_alone(&db, 3_503_995_874_084_926, &block, &receipts).await;
         sync.with("VERIFY", "senders").succeeds().await.says(&["verified: senders"]);
         rows::assert_stored(&db, &block, &receipts).await;
+        db.blockhaul(&["verify"]).succeeds().await.says(&["1 block at level senders"]);
     }
 }
 
