@@ -6,13 +6,8 @@ use futures::TryStreamExt;
 use tokio_postgres::{Client, RowStream};
 
 use super::{
-    Inventory, Ledger, Result, SchemaName, WriterLock,
-    connection::Database,
-    inventory, ledger,
-    names::{self, quote},
-    number_at,
-    partitions::range_sql,
-    to_sql,
+    Inventory, Ledger, Result, SchemaName, WriterLock, connection::Database, inventory, ledger, names, number_at,
+    partitions::range_sql, quote, to_sql,
 };
 use crate::{
     chain::Blocks,

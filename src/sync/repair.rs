@@ -59,16 +59,24 @@ impl Repair<'_> {
                     tracing::info!(block = start, "repairing {}", Span(&(start..run.end)));
                 }
                 let partition = partitions.iter().find(|partition| partition.blocks.contains(&start));
-                if let Some(partition) = partition.filter(|_| chain.contains(start)) {
-                    let unshared = Arc::into_inner(source).expect("no fetch outlives its caller");
-                    source = Arc::new(unshared.verifying(self.level_at(&levels, start)));
-                    start = self.refetch(&source, partition, alike.clone(), &mut seams).await?;
-                    repaired.refetched += start - alike.start;
-                } else {
-                    session.rewrite(partition, &alike, None).await?;
-                    repaired.removed += if gaps.contains(start) { 0 } else { alike.end - start };
-                    start = alike.end;
-                }
+                start = match partition {
+                    _ if !chain.contains(start) => {
+                        session.rewrite(partition, &alike, None).await?;
+                        repaired.removed += alike.end - start;
+                        alike.end
+                    }
+                    Some(partition) => {
+                        let unshared = Arc::into_inner(source).expect("no fetch outlives its caller");
+                        source = Arc::new(unshared.verifying(self.level_at(&levels, start)));
+                        let next = self.refetch(&source, partition, alike, &mut seams).await?;
+                        repaired.refetched += next - start;
+                        next
+                    }
+                    None => {
+                        tracing::warn!(block = start, "no partition can hold {}; `sync` makes those", Span(&alike));
+                        alike.end
+                    }
+                };
             }
         }
         for partition in partitions.iter().filter(|partition| repaired.blocks.count_within(&partition.blocks) > 0) {

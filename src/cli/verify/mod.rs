@@ -171,7 +171,8 @@ impl Request<'_> {
             overview = self.overview(&auditor.database, &auditor.schema).await?;
             mended.remaining.merge(auditor.run(&repaired.blocks, &overview).await?.findings);
             let Some(from) = unlisted_from else { return Ok(mended) };
-            let findings = auditor.run(&RangeSet::from_iter([from..self.blocks.end]), &overview).await?.findings;
+            let rest = from..self.blocks.end;
+            let findings = auditor.run(&RangeSet::from_iter([rest]), &overview).await?.findings;
             (damaged, unlisted_from) = (findings.listed_blocks(), findings.unlisted_from);
         }
     }

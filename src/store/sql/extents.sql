@@ -9,4 +9,5 @@ SELECT lower(blocks), upper(blocks), bool_and(EXISTS (
       AND indisvalid AND indpred IS NULL
 ))
 FROM blockhaul_partitions, unnest($2::text[], $3::text[]) AS tables (parent, block_column)
+WHERE lower(blocks) >= 0 AND NOT upper_inf(blocks)
 GROUP BY blocks ORDER BY 1
