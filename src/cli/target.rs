@@ -79,7 +79,7 @@ pub(super) fn command_line(command: &str, settings: &Settings, database: &Databa
             }
         }
         None if is_passing(catalog::DATABASE_URL) => {
-            location += &format!(" --database-url {}", shell_word(&database.to_string()))
+            location += &format!(" --database-url {}", shell_word(&database.to_string()));
         }
         None => {}
     }

@@ -74,9 +74,8 @@ impl Settings {
     }
 
     pub fn monitoring(&self) -> Result<Options> {
-        let seconds = |setting, default| {
-            Ok(Duration::from_secs(self.get(setting, values::between(1, 1 << 30))?.unwrap_or(default)))
-        };
+        let seconds =
+            |setting, default| Ok(Duration::from_secs(self.get(setting, between(1, 1 << 30))?.unwrap_or(default)));
         Ok(Options {
             listen: self.get(catalog::HTTP_ADDR, values::listen)?.unwrap_or(Listen::Default),
             most_lag_blocks: self.get(catalog::READY_MAX_LAG_BLOCKS, number)?.unwrap_or(64),
