@@ -3,6 +3,7 @@
 CREATE TABLE blockhaul_chain (
     singleton       boolean PRIMARY KEY DEFAULT true CHECK (singleton),
     chain_id        numeric(20,0) NOT NULL,
+    datasets        text[]        NOT NULL,  -- the tables of 0001 that it fills; none where logs come by eth_getLogs
     start_block     bigint        NOT NULL,
     start_is_pruned boolean       NOT NULL,  -- the node had nothing older
     phase           text          NOT NULL CHECK (phase IN ('loading', 'indexing', 'indexed')),
@@ -42,4 +43,48 @@ CREATE TABLE blockhaul_heartbeat (
     blocks_per_second double precision NOT NULL,
     bytes_per_second  double precision NOT NULL,  -- of JSON
     eta_seconds       double precision
+);
+
+-- Stands in for `blocks` where that is not filled: every recent block, and a few older ones.
+CREATE TABLE blockhaul_checkpoints (
+    number      bigint PRIMARY KEY,
+    hash        bytea NOT NULL,
+    parent_hash bytea NOT NULL
+);
+
+-- The tables that are decoded from logs.
+CREATE TABLE blockhaul_tables (
+    name          text PRIMARY KEY,
+    definition    text    NOT NULL,  -- the event, addresses and start that its rows follow from
+    columns       text    NOT NULL,
+    start_block   bigint  NOT NULL,
+    loaded        int8multirange,    -- NULL while it is written with the chain, and so has what the ledger has
+    is_configured boolean NOT NULL,
+    is_indexed    boolean NOT NULL,
+    is_filtered   boolean NOT NULL   -- some of its logs came by eth_getLogs, which no root proves complete
+);
+
+CREATE TABLE blockhaul_undecoded (
+    block_number     bigint  NOT NULL,
+    log_index        integer NOT NULL,
+    table_name       text    NOT NULL,
+    transaction_hash bytea   NOT NULL,
+    contract_address bytea   NOT NULL,
+    topics           bytea[] NOT NULL,
+    data             bytea   NOT NULL,
+    reason           text    NOT NULL,
+    PRIMARY KEY (table_name, block_number, log_index)
+);
+
+CREATE TABLE blockhaul_handlers (
+    name          text PRIMARY KEY,
+    inputs        text    NOT NULL,  -- a digest of the definitions of the tables that it reads
+    next_block    bigint  NOT NULL,
+    owes_unwind   boolean NOT NULL,  -- it has yet to undo next_block and later ones
+    leftover_from bigint,            -- an unwind left rows of this block or later ones behind
+    tables        text[]  NOT NULL,  -- names of which some may be its tables
+    unwind_sql    text,              -- for `rollback`, which reads no configuration
+    is_configured boolean NOT NULL,
+    has_caught_up boolean NOT NULL,
+    error         text
 );

@@ -28,7 +28,7 @@ impl Scratch {
         let number = fastrand::i64(0..);
         let schema = name(number);
         // First, since it refuses the servers and poolers on which the rest would not work.
-        if claim(database, &schema).await?.hooks().await?.is_published {
+        if claim(database, &schema).await?.hooks(&[]).await?.is_published {
             return Err(StoreError::Unsuitable(
                 "a publication covers all tables, and the bench's rows would stop its subscribers. \
                  Name another database of the same server in DATABASE_URL."

@@ -96,7 +96,7 @@ impl Bench<'_> {
         let mut claim = scratch::claim(&self.scratch.database, &self.job.schema).await?;
         let indexes = claim.index_plan(&self.job.index_ddl).await?;
         let start = Start { block: 0, is_pruned: false };
-        let session = claim.into_session(synthetic::CHAIN_ID, start, self.job.writers).await?;
+        let session = claim.into_session(synthetic::CHAIN_ID, self.job.selection, start, self.job.writers).await?;
         let partition = Partition { blocks: 0..self.blocks, state: PartitionState::Bare, is_attached: true };
         session.create_partition(&partition).await?;
 

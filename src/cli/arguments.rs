@@ -34,7 +34,8 @@ fn command() -> Command {
                 "Fast sync, build the indexes, then follow the tip",
                 &[PER_CHAIN, DATABASE, RESOURCES, MONITORING, LOGGING],
             )
-            .args(dry_run::arguments()),
+            .args(dry_run::arguments())
+.arg(Arg::new("replay").long("replay").value_name("HANDLER").action(ArgAction::Append).help("Unwind this handler, and run it again from the start")),
             with(
                 "demo",
                 "Sync a built-in synthetic chain; needs no node and no database",

@@ -24,6 +24,7 @@ use clap::ArgMatches;
 
 use crate::{
     config::Settings,
+    handler::{Handler, Routine},
     observe::{Console, LogFormat},
 };
 use failure::Failure;
@@ -32,6 +33,11 @@ type Result<T> = std::result::Result<T, Failure>;
 
 /// Parses the process's arguments and runs the command.
 pub fn main() -> ExitCode {
+    main_with(Vec::new())
+}
+
+/// The whole of `blockhaul`, with your handlers. Each runs on every chain that has the tables it reads.
+pub fn main_with(handlers: Vec<Box<dyn Handler>>) -> ExitCode {
     let matches = match arguments::parse() {
         Ok(matches) => matches,
         Err(code) => return code,
@@ -47,6 +53,8 @@ pub fn main() -> ExitCode {
         Ok(prepared) => prepared,
         Err(failure) => return failure.report(LogFormat::Pretty),
     };
+    let replayed = arguments.try_get_many::<String>("replay").ok().flatten().into_iter().flatten().cloned().collect();
+    let settings = settings.with_handlers(handlers.into_iter().map(|handler| Routine::of(handler.into())).collect(), replayed);
     let console = Console::install(format, level);
     settings.warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
 

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use crate::{
-    chain::Span,
+    chain::{Level, Span},
     observe::{Snapshot, Tally, units},
     store::{Ledger, Start},
 };
@@ -37,6 +37,9 @@ impl Report {
         if let Some(first) = gaps.first() {
             self.line("Gaps", format_args!("{}, the first being {}; a sync fills them", gaps.len(), Span(first)));
         }
+        if runs.iter().any(|(_, level)| *level == Level::FilteredLogs) {
+            self.line("Unproved", "logs came by eth_getLogs, so one that the node left out would go unnoticed");
+        }
         if start.is_pruned {
             let start = start.block;
             self.line(
@@ -57,9 +60,10 @@ impl Report {
     }
 
     fn tally(&mut self, label: &str, tally: &Tally) {
-        let [blocks, transactions, logs] = [tally.blocks, tally.transactions, tally.logs].map(units::count);
+        let counts = [(tally.blocks, "blocks"), (tally.transactions, "transactions"), (tally.logs, "logs"), (tally.events, "events")];
+        let counts: Vec<_> = counts.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!("{} {what}", units::count(*count))).collect();
         let (time, rates) = (units::duration(tally.time), units::rates(tally.blocks, tally.json_bytes, tally.time));
-        self.line(label, format_args!("{blocks} blocks, {transactions} transactions, {logs} logs in {time} ({rates})"));
+        self.line(label, format_args!("{} in {time} ({rates})", counts.join(", ")));
     }
 }
 

@@ -11,7 +11,7 @@ use crate::{
     chain::Span,
     config::Settings,
     observe::units,
-    store::{Claim, WriterLock},
+    store::{Claim, HandlerState, WriterLock},
 };
 
 pub(super) async fn run(arguments: &ArgMatches, settings: &Settings) -> Result<ExitCode> {
@@ -29,14 +29,16 @@ pub(super) async fn run(arguments: &ArgMatches, settings: &Settings) -> Result<E
     let doomed = (last_kept + 1).max(stored.first().unwrap_or_default())..tip + 1;
     let count = units::count(stored.count_within(&doomed));
     say(format_args!(
-        "This removes {} ({count} in all) from schema {schema}, with their transactions, logs and withdrawals.",
+        "This removes {} ({count} in all) from schema {schema}, with their rows in every table.",
         Span(&doomed)
     ));
     if !arguments.get_flag("yes") && !stop.unless_requested(confirm()).await.transpose()?.unwrap_or_default() {
         return Err(Failure::new("nothing was removed"));
     }
 
-    let session = claim.into_session(held.chain.id, held.chain.start, 1).await?;
+    let session = claim.into_session(held.chain.id, held.chain.selection, held.chain.start, 1).await?;
+    let in_sql = session.handler_states().await?.into_iter().filter_map(HandlerState::for_unwinding);
+    let session = session.with_handlers(in_sql.chain(settings.compiled_handlers().iter().cloned()).collect());
     let removal = stop.unless_requested(session.roll_back(&doomed)).await;
     session.close().await;
     removal.ok_or_else(|| Failure::new("interrupted; the same command goes on from here"))??;

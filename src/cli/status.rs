@@ -77,7 +77,30 @@ fn report(status: &Status) -> Report {
         report
             .line(name, format_args!("about {} rows, {table} and {indexes} of indexes", units::count(*estimated_rows)));
     }
+    derivations(&mut report, status);
     report
+}
+
+fn derivations(report: &mut Report, status: &Status) {
+    for table in &status.derived {
+        table.pending().into_iter().for_each(|pending| report.line("Pending", pending));
+        if !table.is_configured {
+            report.line("Retired", format_args!("table {} is no longer configured, and gets no new rows", table.name));
+        }
+        if table.is_filtered && !status.datasets.is_empty() {
+            report.line("Unproved", format_args!("table {} was backfilled by eth_getLogs", table.name));
+        }
+        if table.undecoded_logs > 0 {
+            let count = units::count(table.undecoded_logs);
+            report.line("Undecoded", format_args!("{count} log(s) of {}, kept in blockhaul_undecoded", table.name));
+        }
+    }
+    for handler in &status.handlers {
+        let place = handler.last_block.map_or("has had no block".into(), |block| format!("is at block {block}"));
+        let remark = if handler.is_configured { "" } else { ", and no longer configured" };
+        report.line("Handler", format_args!("{} {place}{remark}", handler.name));
+        handler.error.iter().for_each(|error| report.line("Failed", error.escape_debug()));
+    }
 }
 
 fn activity(report: &mut Report, running: &Running) {

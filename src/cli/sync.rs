@@ -122,6 +122,9 @@ impl Shared<'_> {
         if let Some((start, ledger)) = &outcome.held {
             report.holdings(*start, ledger);
         }
+        if !job.derived.is_empty() {
+            report.line("Decoded", job.derived_names().join(", "));
+        }
         report.line("Data", format_args!("schema {} of {database}", job.schema));
         report.line("Query it", target::command_line("psql", self.settings, database, &job.schema));
         report

@@ -1,14 +1,19 @@
 //! Which chains to sync, and each one's job.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
 use super::{
     ConfigError, Layer, Origin, Result, Settings,
     catalog::{self, Setting},
+    contracts,
+    entry::{Document, suggest},
+    handlers,
     values::{self, Heights},
 };
 use crate::{
     chain::{Level, Profile},
+    dataset::{Selection, derived::DerivedTable},
+    handler::Routine,
     runtime::cpu,
     source::rpc::{Ceilings, NodeUrl},
     store::{IndexDdl, SchemaName},
@@ -59,7 +64,16 @@ impl Settings {
         for chain in &chains {
             chain.endpoints()?;
             chain.expected_id()?;
-            chain.job(&Profile::of(0))?;
+            chain.bare_job(&Profile::of(0))?;
+        }
+        // Under a plain RPC_URL, any section may turn out to be the node's.
+        let mut handlers = Vec::new();
+        for name in self.sections().chain(&named).collect::<BTreeSet<_>>() {
+            handlers.extend(ChainSettings { name: Some(name.clone()), ..chains[0].clone() }.derivations()?.1);
+        }
+        let known: Vec<_> = handlers.iter().chain(&self.handlers).map(|routine| routine.name.as_str()).collect();
+        if let Some(name) = self.replayed.iter().find(|name| !known.contains(&name.as_str())) {
+            return Err(ConfigError(format!("--replay: no handler is named {name:.80?}; {}", suggest(name, &known))));
         }
         Ok(chains)
     }
@@ -90,7 +104,8 @@ impl Settings {
             true => (format!("{}_{}", name.to_uppercase(), setting.name), text.clone()),
             false => (setting.name.into(), text.clone()),
         });
-        Self { layers: [Layer::new(Origin::Flag, own)].into_iter().chain(self.layers.iter().map(shared)).collect() }
+        let layers = [Layer::new(Origin::Flag, own)].into_iter().chain(self.layers.iter().map(shared)).collect();
+        Self { layers, folder: self.folder.clone(), handlers: Vec::new(), replayed: Vec::new() }
     }
 
     fn chains_with_endpoints(&self) -> Vec<String> {
@@ -219,6 +234,49 @@ impl ChainSettings<'_> {
     }
 
     pub fn job(&self, profile: &Profile) -> Result<Job> {
+        let (job, (derived, handlers)) = (self.bare_job(profile)?, self.derivations()?);
+        let name = self.name().unwrap_or_default();
+        if let Some(Routine { name: handler, reads, .. }) =
+            self.settings.handlers.iter().find(|own| self.chains == 1 && handlers.iter().all(|routine| routine.name != own.name))
+        {
+            return Err(ConfigError(format!("handler {handler} reads {}, and {name} lacks that; add the contract to blockhaul.toml", reads.join(" and "))));
+        }
+        if job.selection.has_blocks() {
+            return Ok(Job { derived, handlers, ..job });
+        }
+        let first = derived.iter().map(|table| table.start_block).min().ok_or_else(|| {
+            ConfigError(format!("DATASETS=events stores only contracts' events, and blockhaul.toml has no [[chains.{name}.contracts]]"))
+        })?;
+        let start_block = job.start_block.or(Some(first).filter(|&first| first > 0));
+        // The chain's own tables stay empty, so they need one partition and no indexes.
+        Ok(Job { derived, handlers, start_block, partition_blocks: Some(1 << 60), index_ddl: IndexDdl::NONE, ..job })
+    }
+
+    fn datasets(&self) -> Result<(Selection, bool)> {
+        Ok(self.get(catalog::DATASETS, values::datasets)?.unwrap_or((Selection::ALL, false)))
+    }
+
+    /// The derived tables, and the handlers: those in SQL, and those in Rust whose tables the chain has.
+    fn derivations(&self) -> Result<(Vec<Arc<DerivedTable>>, Vec<Routine>)> {
+        let Settings { layers, folder, handlers: compiled, .. } = self.settings;
+        let document = Document::parse(layers.last().map_or("", |toml| &toml.text));
+        let section = self.name().and_then(|name| document.section(name));
+        let mut derived = section.map(|section| contracts::tables(section, folder)).transpose()?.unwrap_or_default();
+        derived.extend(self.datasets()?.1.then(|| Arc::new(DerivedTable::token_transfers())));
+
+        let names: Vec<_> = derived.iter().map(|table| table.name.as_str()).collect();
+        let mut routines = section.map(|section| handlers::routines(section, folder, &names)).transpose()?.unwrap_or_default();
+        for routine in compiled.iter().filter(|routine| routine.reads.iter().all(|table| names.contains(&table.as_str()))) {
+            if routines.iter().any(|other| other.name == routine.name) {
+                return Err(ConfigError(format!("two handlers are named {}; rename one", routine.name)));
+            }
+            routines.push(routine.clone());
+        }
+        Ok((derived, routines))
+    }
+
+    /// Without contracts and handlers.
+    pub fn bare_job(&self, profile: &Profile) -> Result<Job> {
         let is = |setting, default| Ok(self.get(setting, values::boolean)?.unwrap_or(default));
         let fast_sync = FastSync {
             end_height: self.height(catalog::FAST_SYNC_END_HEIGHT)?,
@@ -248,6 +306,11 @@ impl ChainSettings<'_> {
             writers: writers.map_or(cpu::cores().clamp(2, 8), |writers| writers as usize),
             handles_reorgs: is(catalog::AUTO_HANDLE_REORGS, true)?,
             max_reorg_depth: self.get(catalog::MAX_REORG_DEPTH, values::number)?.unwrap_or(profile.reorg_depth),
+            selection: self.datasets()?.0,
+            derived: Vec::new(),
+            handlers: Vec::new(),
+            replayed: self.settings.replayed.clone(),
+            backfill_step: self.get(catalog::BACKFILL_STEP_BLOCKS, values::between(1, 1 << 40))?,
         })
     }
 

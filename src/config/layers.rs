@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fmt, fs, io, path::Path};
 
 use super::{ConfigError, catalog, values};
 
-const TOML_FILE: &str = "blockhaul.toml";
+pub(super) const TOML_FILE: &str = "blockhaul.toml";
 const LARGEST_FILE: u64 = 16 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,11 +29,13 @@ pub(super) struct Layer {
     pub(super) values: BTreeMap<String, String>,
     /// The `[chains.NAME]` sections.
     pub(super) sections: Vec<String>,
+    /// Of `blockhaul.toml`, whose contracts are read only by the commands that need them.
+    pub(super) text: String,
 }
 
 impl Layer {
     pub(super) fn new(origin: Origin, values: impl IntoIterator<Item = (String, String)>) -> Self {
-        Self { origin, values: values.into_iter().collect(), sections: Vec::new() }
+        Self { origin, values: values.into_iter().collect(), sections: Vec::new(), text: String::new() }
     }
 
     /// Other programs' variables may share the file, so unknown names are no error.
@@ -69,11 +71,11 @@ impl Layer {
     pub(super) fn from_toml(folder: &Path) -> Result<Self, ConfigError> {
         let text = read(folder, TOML_FILE)?;
         let table: toml::Table = toml::from_str(&text).map_err(|error| {
-            let line =
-                error.span().map_or(1, |span| text.as_bytes()[..span.start].split(|&byte| byte == b'\n').count());
-            ConfigError(format!("{TOML_FILE}, line {line}: {}", error.message()))
+            let at = error.span().map_or(0, |span| span.start);
+            let hint = if text[at..].starts_with("0x") { "; an address goes in quotes" } else { "" };
+            ConfigError(format!("{}: {}{hint}", place_of(&text, at), error.message()))
         })?;
-        let mut layer = Self::new(Origin::File(TOML_FILE), []);
+        let mut layer = Self { text, ..Self::new(Origin::File(TOML_FILE), []) };
         for (key, value) in table {
             match value {
                 toml::Value::Table(chains) if key.eq_ignore_ascii_case("chains") => {
@@ -95,7 +97,7 @@ impl Layer {
             )));
         };
         let allowed = [catalog::PER_CHAIN, &[catalog::CHAIN_ID]].concat();
-        keys.iter().try_for_each(|(key, value)| self.add_key(&name, key, value, &allowed))?;
+        keys.iter().filter(|(key, _)| !is_list(key)).try_for_each(|(key, value)| self.add_key(&name, key, value, &allowed))?;
         self.sections.push(name);
         Ok(())
     }
@@ -107,11 +109,13 @@ impl Layer {
         value: &toml::Value,
         allowed: &[&catalog::Setting],
     ) -> Result<(), ConfigError> {
-        let place = if chain.is_empty() { TOML_FILE.into() } else { format!("{TOML_FILE}, [chains.{chain}]") };
+        let line = super::entry::offset_of_key(&self.text, chain, key).map_or(TOML_FILE.into(), |at| place_of(&self.text, at));
+        let place = if chain.is_empty() { line } else { format!("{line}, [chains.{chain}]") };
         let name = key.to_uppercase().replace('-', "_");
         if allowed.iter().all(|setting| setting.name != name) {
             let hint = match similar_setting(&name) {
                 _ if is_setting(&name) && !chain.is_empty() => "; it belongs above the sections".into(),
+                _ if is_list(key) => format!("; write it as [[chains.mainnet.{key}]], with your chain's name"),
                 Some(setting) => format!("; did you mean {}?", setting.to_lowercase()),
                 None => String::new(),
             };
@@ -130,6 +134,15 @@ impl Layer {
     pub(super) fn near_misses(&self) -> impl Iterator<Item = (&str, &'static str)> {
         self.values.keys().filter(|key| !is_setting(key)).filter_map(|key| Some((key.as_str(), similar_setting(key)?)))
     }
+}
+
+pub(super) fn place_of(text: &str, offset: usize) -> String {
+    format!("{TOML_FILE}, line {}", text.as_bytes()[..offset].split(|&byte| byte == b'\n').count())
+}
+
+/// A key of a chain's section that is no setting.
+fn is_list(key: &str) -> bool {
+    ["contracts", "handlers"].iter().any(|list| list.eq_ignore_ascii_case(key))
 }
 
 /// The parser replaces an unknown variable with nothing, which would silently cut a password or empty a URL.
@@ -169,15 +182,15 @@ fn plain_text(value: &toml::Value) -> Option<String> {
 
 /// A missing file is an empty one, and so is a folder of that name, such as a Python environment.
 fn read(folder: &Path, name: &str) -> Result<String, ConfigError> {
-    let path = folder.join(name);
-    if path.metadata().is_ok_and(|file| file.len() > LARGEST_FILE) {
-        return Err(ConfigError(format!("{name} is larger than the limit of 16 MiB")));
+    match read_text(&folder.join(name)) {
+        Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::IsADirectory) => Ok(String::new()),
+        text => text.map_err(|error| ConfigError(format!("cannot read {name}: {error}"))),
     }
-    match fs::read_to_string(path) {
-        Ok(text) => Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n")),
-        Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::IsADirectory) => {
-            Ok(String::new())
-        }
-        Err(error) => Err(ConfigError(format!("cannot read {name}: {error}"))),
+}
+
+pub(super) fn read_text(path: &Path) -> io::Result<String> {
+    if path.metadata()?.len() > LARGEST_FILE {
+        return Err(io::Error::other("it is larger than the limit of 16 MiB"));
     }
+    Ok(fs::read_to_string(path)?.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
 }

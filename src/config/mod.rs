@@ -2,6 +2,9 @@
 
 pub mod catalog;
 mod chains;
+mod contracts;
+mod entry;
+mod handlers;
 mod layers;
 mod values;
 
@@ -20,6 +23,7 @@ pub use layers::Origin;
 pub use values::{between, number};
 
 use crate::{
+    handler::Routine,
     monitor::{Listen, Options},
     observe::LogFormat,
     store::{SchemaName, connection::DatabaseUrl},
@@ -39,6 +43,11 @@ pub enum DatabaseChoice {
 pub struct Settings {
     /// The first that has a name decides.
     layers: Vec<Layer>,
+    /// Where the files are.
+    folder: PathBuf,
+    /// Those that are compiled into this program.
+    handlers: Vec<Routine>,
+    replayed: Vec<String>,
 }
 
 struct Found<'a> {
@@ -63,7 +72,16 @@ impl Settings {
             Layer::from_env_file(folder, ".env")?,
             Layer::from_toml(folder)?,
         ];
-        Ok(Self { layers })
+        Ok(Self { layers, folder: folder.into(), handlers: Vec::new(), replayed: Vec::new() })
+    }
+
+    /// `replayed` names handlers, of these or of `blockhaul.toml`, that are to start over.
+    pub fn with_handlers(self, handlers: Vec<Routine>, replayed: Vec<String>) -> Self {
+        Self { handlers, replayed, ..self }
+    }
+
+    pub fn compiled_handlers(&self) -> &[Routine] {
+        &self.handlers
     }
 
     pub fn logging(&self) -> Result<(LogFormat, LevelFilter)> {

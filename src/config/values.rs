@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use tracing::level_filters::LevelFilter;
 
-use crate::{chain::Level, monitor::Listen, observe::LogFormat, source::rpc::NodeUrl};
+use crate::{chain::Level, dataset::{Selection, TABLES, derived::DerivedTable}, monitor::Listen, observe::LogFormat, source::rpc::NodeUrl};
 
 /// A value in the wrong place may be a secret, so only short plain words are repeated.
 fn expected(what: &str, text: &str) -> String {
@@ -81,6 +81,19 @@ pub(super) fn http_urls(text: &str) -> Result<Vec<NodeUrl>, String> {
 
 pub(super) fn socket_url(text: &str) -> Result<NodeUrl, String> {
     NodeUrl::parse(text, ["ws", "wss"])
+}
+
+/// The chain's own tables, and whether `token_transfers` is wanted too.
+pub(super) fn datasets(text: &str) -> Result<(Selection, bool), String> {
+    let names: Vec<_> = list(text).map(|name| name.to_lowercase().replace('-', "_")).collect();
+    let known = [&TABLES.map(|table| table.name)[..], &[DerivedTable::TOKEN_TRANSFERS, "events"]].concat();
+    match names.iter().find(|name| !known.contains(&name.as_str())) {
+        None if !names.is_empty() => {
+            let is_named = |table: &str| names.iter().any(|name| name == table);
+            Ok((Selection::of(is_named), is_named(DerivedTable::TOKEN_TRANSFERS)))
+        }
+        unknown => Err(expected(&format!("some of {}", known.join(", ")), unknown.map_or(text, String::as_str))),
+    }
 }
 
 pub(super) fn webhook_url(text: &str) -> Result<NodeUrl, String> {

@@ -38,6 +38,7 @@ declare! {
     BLOCKS "blocks_total" "Blocks stored"
     ROWS "rows_total" "Rows committed"
     WRITTEN "written_bytes_total" "Bytes of COPY data committed"
+    UNDECODED "undecoded_logs_total" "Logs that belong to an event table and do not decode"
     FETCHED "fetched_bytes_total" "Bytes of JSON received"
     CALLS "rpc_calls_total" "JSON-RPC calls sent"
     RETRIES "rpc_retries_total" "Calls and blocks that were asked for again"
@@ -65,7 +66,7 @@ impl Metrics {
     /// Every series starts at zero, since `increase()` misses the step from nothing to one.
     pub(super) fn of(chain: &str) -> Self {
         let metrics = Self { chain: chain.into(), load: Load::default() };
-        let plain = [FETCHED, REORGS, REORGED, RECONNECTS].map(|name| (name, None));
+        let plain = [FETCHED, UNDECODED, REORGS, REORGED, RECONNECTS].map(|name| (name, None));
         let tables = TABLES.iter().flat_map(|table| [ROWS, WRITTEN].map(|name| (name, Some(("table", table.name)))));
         for (name, label) in plain.into_iter().chain(tables) {
             metrics.counter(name, label.as_slice()).increment(0);
@@ -108,10 +109,13 @@ impl Metrics {
     }
 
     pub fn committed(&self, segments: &[Segment]) {
-        for (position, table) in TABLES.iter().enumerate() {
-            let (rows, label) = (|| segments.iter().map(|segment| &segment.rows[position]), [("table", table.name)]);
-            self.counter(ROWS, &label).increment(rows().map(|rows| rows.count).sum());
-            self.counter(WRITTEN, &label).increment(rows().map(|rows| rows.bytes.len() as u64).sum());
+        for segment in segments {
+            let derived = segment.derived.iter().map(|derived| (derived.table.name.as_str(), &derived.rows));
+            for (table, rows) in TABLES.iter().map(|table| table.name).zip(&segment.rows).chain(derived).filter(|(_, rows)| rows.count > 0) {
+                self.counter(ROWS, &[("table", table)]).increment(rows.count);
+                self.counter(WRITTEN, &[("table", table)]).increment(rows.bytes.len() as u64);
+            }
+            self.counter(UNDECODED, &[]).increment(segment.derived.iter().map(|derived| derived.undecoded.count).sum());
         }
     }
 

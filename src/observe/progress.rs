@@ -83,6 +83,8 @@ pub struct Tally {
     pub blocks: u64,
     pub transactions: u64,
     pub logs: u64,
+    /// Rows of derived tables.
+    pub events: u64,
     pub json_bytes: u64,
     /// Spent loading, not waiting for the chain.
     pub time: Duration,
@@ -222,6 +224,11 @@ impl Progress {
         Self { state: Mutex::default(), metrics: Metrics::of(chain) }
     }
 
+    /// For work that runs beside the chain's own, under the same metrics.
+    pub fn aside(&self) -> Self {
+        Self { state: Mutex::default(), metrics: self.metrics.clone() }
+    }
+
     pub fn metrics(&self) -> &Metrics {
         &self.metrics
     }
@@ -289,6 +296,7 @@ impl Progress {
         tally.blocks += stored.blocks;
         tally.transactions += stored.transactions;
         tally.logs += stored.logs;
+        tally.events += stored.events;
         tally.json_bytes += stored.json_bytes;
     }
 }

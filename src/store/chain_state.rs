@@ -3,6 +3,7 @@
 use tokio_postgres::Client;
 
 use super::{Result, SchemaName, Session, number_at, to_sql};
+use crate::dataset::Selection;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Phase {
@@ -34,15 +35,17 @@ pub struct Start {
 #[derive(Clone, Copy, Debug)]
 pub struct ChainState {
     pub id: u64,
+    pub selection: Selection,
     pub start: Start,
     pub phase: Phase,
 }
 
 pub(super) async fn read(client: &Client, schema: &SchemaName) -> Result<Option<ChainState>> {
     let table = schema.qualify("blockhaul_chain");
-    let query = format!("SELECT chain_id::text, start_block, start_is_pruned, phase FROM {table}");
+    let query = format!("SELECT chain_id::text, start_block, start_is_pruned, phase, datasets FROM {table}");
     Ok(client.query_opt(&query, &[]).await?.map(|row| ChainState {
         id: row.get::<_, &str>(0).parse().unwrap_or(u64::MAX),
+        selection: Selection::of(|name| row.get::<_, Vec<&str>>(4).contains(&name)),
         start: Start { block: number_at(&row, 1), is_pruned: row.get(2) },
         phase: [Phase::Indexed, Phase::Indexing]
             .into_iter()
@@ -52,14 +55,14 @@ pub(super) async fn read(client: &Client, schema: &SchemaName) -> Result<Option<
 }
 
 /// Returns the new epoch. Waits for the batches of an earlier writer, which hold the row.
-pub(super) async fn take_over(control: &Client, chain_id: u64, start: Start) -> Result<i64> {
+pub(super) async fn take_over(control: &Client, chain_id: u64, selection: Selection, start: Start) -> Result<i64> {
     // A transaction id never repeats, not even in a schema that was dropped and made again.
     let upsert = "
-        INSERT INTO blockhaul_chain (chain_id, start_block, start_is_pruned, phase, epoch)
-        VALUES ($1::text::numeric, $2, $3, 'loading', txid_current())
-        ON CONFLICT (singleton) DO UPDATE SET start_block = $2, start_is_pruned = $3, epoch = excluded.epoch
+        INSERT INTO blockhaul_chain (chain_id, start_block, start_is_pruned, datasets, phase, epoch)
+        VALUES ($1::text::numeric, $2, $3, $4, 'loading', txid_current())
+        ON CONFLICT (singleton) DO UPDATE SET start_block = $2, start_is_pruned = $3, datasets = $4, epoch = excluded.epoch
         RETURNING epoch";
-    Ok(control.query_one(upsert, &[&chain_id.to_string(), &to_sql(start.block), &start.is_pruned]).await?.get(0))
+    Ok(control.query_one(upsert, &[&chain_id.to_string(), &to_sql(start.block), &start.is_pruned, &selection.names()]).await?.get(0))
 }
 
 impl Session {

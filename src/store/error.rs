@@ -3,7 +3,7 @@ use std::error::Error;
 use tokio_postgres::error::SqlState;
 
 use super::{FORMAT_VERSION, SchemaName, embedded::EmbeddedError};
-use crate::runtime::with_causes;
+use crate::{chain::{Blocks, Span}, runtime::with_causes};
 
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {
@@ -44,6 +44,13 @@ pub enum StoreError {
          Attach it, or make a new one and repair again:\n  {creation}"
     )]
     LostPartition { table: String, creation: String },
+    #[error(
+        "handler {name} failed {step}: {reason}. It has skipped nothing. Fix it and sync again, \
+         with `--replay {name}` if its earlier rows are wrong too."
+    )]
+    Handler { name: String, step: String, reason: String },
+    #[error("logs.{column} has an impossible value in {}. Run `blockhaul verify --repair`.", Span(.blocks))]
+    DamagedLogs { blocks: Blocks, column: &'static str },
     #[error("INDEX_DDL_DIR: {0}")]
     IndexDdl(String),
 }

@@ -24,6 +24,8 @@ impl Default for IndexDdl {
 }
 
 impl IndexDdl {
+    pub const NONE: Self = Self(Vec::new());
+
     pub fn read_dir(folder: &Path) -> std::result::Result<Self, String> {
         let unreadable = |path: &Path, error| format!("cannot read {}: {error}", path.display());
         let mut files = Vec::new();

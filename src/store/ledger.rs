@@ -6,7 +6,7 @@ use tokio_postgres::Client;
 use super::{Result, SchemaName, Session, StoreError, names, number_at, to_sql};
 use crate::{
     chain::{Blocks, Head, Level, RangeSet},
-    dataset::TABLES,
+    dataset::{CHECKPOINTS, TABLES},
 };
 
 #[derive(Clone, Debug)]
@@ -85,7 +85,11 @@ pub async fn stored_head(client: &Client, schema: &SchemaName, number: u64) -> R
         format!("SELECT lower(blocks) FROM {} WHERE blocks @> $1::int8", schema.qualify("blockhaul_partitions"));
     let Some(partition) = client.query_opt(&partition, &[&to_sql(number)]).await? else { return Ok(None) };
     let blocks = schema.qualify(&names::leaf(TABLES[0], number_at(&partition, 0)));
-    let query = format!("SELECT hash, parent_hash FROM {blocks} WHERE number = $1 LIMIT 1");
+    let checkpoints = schema.qualify(CHECKPOINTS.0);
+    let query = format!(
+        "SELECT hash, parent_hash FROM {blocks} WHERE number = $1
+         UNION ALL SELECT hash, parent_hash FROM {checkpoints} WHERE number = $1 LIMIT 1"
+    );
     let row = client.query_opt(&query, &[&to_sql(number)]).await?;
     Ok(row.map(|row| Head { number, hash: hash_at(&row, 0), parent_hash: hash_at(&row, 1) }))
 }
@@ -103,8 +107,21 @@ impl Session {
     /// Keeps the ledger small. `within` is one partition's range, since no entry may span two.
     pub async fn compact_ledger(&self, within: &Blocks) -> Result<()> {
         let compact = include_str!("sql/compact_ledger.sql");
-        self.control.lock().await.execute(compact, &[&to_sql(within.start), &to_sql(within.end)]).await?;
-        Ok(())
+        let control = self.control.lock().await;
+        control.execute(compact, &[&to_sql(within.start), &to_sql(within.end)]).await?;
+        Ok(control.batch_execute(include_str!("sql/thin_checkpoints.sql")).await?)
+    }
+
+    /// The stored block `number`; or where only some hashes are kept, the nearest of those `within`.
+    pub async fn stored_head_near(&self, number: u64, within: &Blocks) -> Result<Option<Head>> {
+        if let Some(head) = self.stored_head(number).await? {
+            return Ok(Some(head));
+        }
+        let query = "SELECT number, hash, parent_hash FROM blockhaul_checkpoints WHERE number >= $2 AND number < $3
+                     ORDER BY abs(number - $1) LIMIT 1";
+        let bounds = [number, within.start, within.end].map(to_sql);
+        let row = self.control.lock().await.query_opt(query, &[&bounds[0], &bounds[1], &bounds[2]]).await?;
+        Ok(row.map(|row| Head { number: number_at(&row, 0), hash: hash_at(&row, 1), parent_hash: hash_at(&row, 2) }))
     }
 
     pub async fn stored_head(&self, number: u64) -> Result<Option<Head>> {

@@ -3,8 +3,10 @@
 mod chain_state;
 pub mod connection;
 mod ddl;
+mod derived;
 pub mod embedded;
 mod error;
+mod handlers;
 mod heartbeat;
 mod index_plan;
 mod ledger;
@@ -22,7 +24,9 @@ mod unwind;
 mod write;
 
 pub use chain_state::{ChainState, Phase, Start};
+pub use derived::{TableState, table_states};
 pub use error::StoreError;
+pub use handlers::{Applied, HandlerState, handler_states, leftover_rows};
 pub use heartbeat::Heartbeat;
 pub use index_plan::{IndexDdl, IndexPlan};
 pub use ledger::{Ledger, LedgerEntry, stored_head};

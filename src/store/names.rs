@@ -11,6 +11,11 @@ pub(crate) fn quote(identifier: &str) -> String {
     format!("\"{}\"", identifier.replace('"', "\"\""))
 }
 
+/// For statements that take no parameters.
+pub(super) fn literal(text: &str) -> String {
+    format!("E'{}'", text.replace('\\', r"\\").replace('\'', "''"))
+}
+
 /// The table that holds `table`'s rows in the partition that starts at `first_block`.
 pub(super) fn leaf(table: &Table, first_block: u64) -> String {
     format!("{}_{first_block}", table.name)

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::SchemaName;
+use super::{SchemaName, names::literal};
 use crate::chain::Blocks;
 
 #[derive(Clone, Copy, Serialize)]
@@ -26,5 +26,5 @@ struct Notice<'a> {
 pub(super) fn sql(schema: &SchemaName, event: Event, blocks: &Blocks) -> String {
     let notice = Notice { event, schema: schema.as_str(), first: blocks.start, last: blocks.end - 1 };
     let payload = serde_json::to_string(&notice).expect("a struct of text and numbers serialises");
-    format!("NOTIFY blockhaul, E'{}';", payload.replace('\\', r"\\").replace('\'', "''"))
+    format!("NOTIFY blockhaul, {};", literal(&payload))
 }

@@ -43,9 +43,9 @@ pub struct Hooks {
     pub is_published: bool,
 }
 
-pub async fn hooks(client: &Client, schema: &SchemaName) -> Result<Hooks> {
-    let tables = TABLES.map(|table| table.name);
-    let row = client.query_one(include_str!("sql/hooks.sql"), &[&schema.as_str(), &tables.as_slice()]).await?;
+pub async fn hooks(client: &Client, schema: &SchemaName, derived: &[&str]) -> Result<Hooks> {
+    let tables = [&TABLES.map(|table| table.name), derived].concat();
+    let row = client.query_one(include_str!("sql/hooks.sql"), &[&schema.as_str(), &tables]).await?;
     Ok(Hooks { has_triggers: row.get(0), is_published: row.get(1) })
 }
 

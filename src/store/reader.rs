@@ -78,13 +78,13 @@ impl Reader {
             .collect())
     }
 
-    /// Begins to read `wanted`, or its first part, in one snapshot.
-    pub async fn scan(&self, wanted: &Blocks) -> Result<Scan<'_>> {
+    /// Begins to read `wanted`, or its first part, in one snapshot. `tables` are the first few of all.
+    pub async fn scan(&self, wanted: &Blocks, tables: &[&Table]) -> Result<Scan<'_>> {
         let place = self.open_snapshot(wanted).await?;
         let with_parent = place.blocks.start.saturating_sub(1)..place.blocks.end;
         let overlaps = format!("blocks && {}", range_sql(&with_parent));
         let ledger = ledger::read_where(&self.client, &self.schema, &overlaps).await?;
-        let rows = self.client.query_raw(&self.rows_sql(&place, &with_parent), [0i64; 0]).await?;
+        let rows = self.client.query_raw(&self.rows_sql(tables, &place, &with_parent), [0i64; 0]).await?;
         Ok(Scan { blocks: place.blocks, ledger, client: &self.client, rows: Some(Box::pin(rows)), partial: None })
     }
 
@@ -119,7 +119,7 @@ impl Reader {
     }
 
     /// All tables merged into one stream by block number, so that the reader need hold only one block at a time.
-    fn rows_sql(&self, place: &Place, blocks: &Blocks) -> String {
+    fn rows_sql(&self, tables: &[&Table], place: &Place, blocks: &Blocks) -> String {
         let (start, end) = (to_sql(blocks.start), to_sql(blocks.end));
         let select = |(index, table): (usize, &&Table)| {
             let columns = table.columns.iter().map(|column| quote(column.name)).collect::<Vec<_>>().join(", ");
@@ -129,7 +129,7 @@ impl Reader {
                   WHERE {number} >= {start} AND {number} < {end} ORDER BY 1)"
             )
         };
-        TABLES.iter().enumerate().map(select).collect::<Vec<_>>().join(" UNION ALL ") + " ORDER BY 1"
+        tables.iter().enumerate().map(select).collect::<Vec<_>>().join(" UNION ALL ") + " ORDER BY 1"
     }
 }
 

@@ -9,7 +9,7 @@ use std::sync::{
 use deadpool_postgres::{Connect, Manager, ManagerConfig, Object, Pool, PoolError, Runtime};
 use futures::future::BoxFuture;
 use tokio::{
-    sync::{Mutex, Semaphore, watch},
+    sync::{Mutex, RwLock, Semaphore, watch},
     task::JoinHandle,
 };
 use tokio_postgres::{Client, Config};
@@ -21,7 +21,8 @@ use super::{
 
 use crate::{
     chain::Head,
-    dataset::TABLES,
+    dataset::{Selection, TABLES},
+handler::Routine,
     observe::{Metrics, Work},
 };
 
@@ -67,8 +68,8 @@ impl Claim {
         ledger::stored_head(&self.control, &self.lock.schema, 0).await
     }
 
-    pub async fn hooks(&self) -> Result<Hooks> {
-        partitions::hooks(&self.control, &self.lock.schema).await
+    pub async fn hooks(&self, derived: &[&str]) -> Result<Hooks> {
+        partitions::hooks(&self.control, &self.lock.schema, derived).await
     }
 
     pub async fn index_plan(&mut self, ddl: &IndexDdl) -> Result<IndexPlan> {
@@ -92,9 +93,9 @@ impl Claim {
 
     /// Records the chain, and shuts out whatever remains of an earlier writer. `connections` is how many statements
     /// of each kind, COPY and index build, may run at once.
-    pub async fn into_session(mut self, chain_id: u64, start: Start, connections: usize) -> Result<Session> {
+    pub async fn into_session(mut self, chain_id: u64, selection: Selection, start: Start, connections: usize) -> Result<Session> {
         self.migrate().await?;
-        let epoch = chain_state::take_over(&self.control, chain_id, start).await?;
+        let epoch = chain_state::take_over(&self.control, chain_id, selection, start).await?;
         let timeout = Some(self.database.connect_timeout());
         let connector = Worker { database: self.database, lock: Arc::clone(&self.lock) };
         let manager = Manager::from_connect(Config::new(), connector, ManagerConfig::default());
@@ -111,6 +112,8 @@ impl Claim {
             connections,
             epoch: epoch.into(),
             metrics: Metrics::default(),
+turnstile: RwLock::new(()),
+routines: Vec::new(),
         })
     }
 }
@@ -128,12 +131,20 @@ pub struct Session {
     pub(super) connections: usize,
     epoch: AtomicI64,
     pub(super) metrics: Metrics,
+    /// Writers share it and an unwind takes it whole. PostgreSQL would let overlapping writers starve the unwind.
+    pub(super) turnstile: RwLock<()>,
+    /// The handlers that an unwind can call.
+    pub(super) routines: Vec<Routine>,
 }
 
 impl Session {
     pub fn reporting_to(self, metrics: &Metrics) -> Self {
         [Work::Copy, Work::Index].into_iter().for_each(|work| metrics.set_slots(work, self.connections));
         Self { metrics: metrics.clone(), ..self }
+    }
+
+    pub fn with_handlers(self, routines: Vec<Routine>) -> Self {
+        Self { routines, ..self }
     }
 
     pub fn schema(&self) -> &SchemaName {
@@ -163,7 +174,8 @@ impl Session {
         })
     }
 
-    pub(super) fn epoch(&self) -> i64 {
+    /// Moves with each unwind, so what was read under one may be stale under the next.
+pub fn epoch(&self) -> i64 {
         self.epoch.load(Relaxed)
     }
 

@@ -23,6 +23,7 @@ impl Session {
         let mut emptied = Vec::new();
         for partition in self.partitions().await? {
             if partition.state == PartitionState::Unlogged && !self.has_sentinel(&partition).await? {
+                self.unwind_derived(&partition.blocks).await?;
                 self.alter(&self.removal_sql(&partition)).await?;
                 emptied.push(partition.blocks);
             }

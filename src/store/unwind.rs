@@ -14,7 +14,7 @@ impl Session {
     /// Deletes the rows and their ledger entries in one transaction.
     pub async fn unwind(&self, blocks: &Blocks) -> Result<()> {
         let partitions = self.partitions().await?;
-        let mut client = self.worker().await?;
+        let (_alone, mut client) = (self.turnstile.write().await, self.worker().await?);
         let transaction = client.transaction().await?;
         let epoch = self.delete_rows(&transaction, &partitions, blocks).await?;
         self.notify(&transaction, Event::Rollback, blocks).await?;
@@ -28,8 +28,9 @@ impl Session {
     /// there are any the rows are deleted.
     pub async fn roll_back(&self, blocks: &Blocks) -> Result<()> {
         self.forget_emptied_partitions().await?;
-        let hooks = partitions::hooks(&*self.control.lock().await, &self.schema).await?;
+        let hooks = partitions::hooks(&*self.control.lock().await, &self.schema, &[]).await?;
         let is_watched = hooks.has_triggers || hooks.is_published;
+        self.unwind_derived(blocks).await?;
         for partition in self
             .partitions()
             .await?
@@ -42,6 +43,17 @@ impl Session {
         self.unwind(blocks).await
     }
 
+    /// Clears what follows from `blocks`, ahead of dropping their partitions.
+    pub(super) async fn unwind_derived(&self, blocks: &Blocks) -> Result<()> {
+        self.set_followers(&[]).await?;
+        let (_alone, mut client) = (self.turnstile.write().await, self.worker().await?);
+        let transaction = client.transaction().await?;
+        let epoch = self.delete_rows(&transaction, &[], blocks).await?;
+        transaction.commit().await?;
+        self.set_epoch(epoch);
+        Ok(())
+    }
+
     /// Returns the new epoch, which holds once the transaction commits.
     pub(super) async fn delete_rows(
         &self,
@@ -51,6 +63,8 @@ impl Session {
     ) -> Result<i64> {
         let advance = "UPDATE blockhaul_chain SET epoch = txid_current() WHERE epoch = $1 RETURNING epoch";
         let epoch = transaction.query_opt(advance, &[&self.epoch()]).await?.ok_or(StoreError::Superseded)?.get(0);
+        self.unwind_handlers(transaction, blocks.start).await?;
+        self.delete_derived(transaction, blocks).await?;
         for partition in partitions.iter().rev() {
             let part = blocks.start.max(partition.blocks.start)..blocks.end.min(partition.blocks.end);
             if !part.is_empty() {
@@ -65,6 +79,7 @@ impl Session {
         let is_sealed = partition.state == PartitionState::Sealed;
         let headers =
             if is_sealed { self.schema.qualify(TABLES[0].name) } else { self.leaf(TABLES[0], partition.blocks.start) };
+        let headers = format!("(SELECT number, hash, parent_hash FROM {headers} UNION ALL TABLE blockhaul_checkpoints) b");
         // An entry that is cut through keeps its ends, with the hashes at the cuts: empty where that block is lost too.
         let mut sql = format!(
             "WITH cut AS (DELETE FROM blockhaul_ledger WHERE blocks && {range} RETURNING *)
@@ -74,9 +89,10 @@ impl Session {
              FROM cut WHERE lower(blocks) < {start}
              UNION ALL
              SELECT int8range({end}, upper(blocks)),
-                    coalesce((SELECT b.parent_hash FROM {headers} b WHERE number = {end} LIMIT 1), ''),
+                    coalesce((SELECT b.parent_hash FROM {headers} WHERE number = {end} LIMIT 1), ''),
                     last_hash, verified
-             FROM cut WHERE upper(blocks) > {end};"
+             FROM cut WHERE upper(blocks) > {end};
+             DELETE FROM blockhaul_checkpoints WHERE number >= {start} AND number < {end};"
         );
         for table in TABLES.iter().rev() {
             let (leaf, column) = (self.leaf(table, partition.blocks.start), table.block_column);

@@ -10,13 +10,14 @@ use tokio_postgres::error::SqlState;
 
 use super::{
     Partition, Result, Session, StoreError,
+    derived,
     names::quote,
     notice::{self, Event},
     to_sql,
 };
 use crate::{
     chain::Blocks,
-    dataset::{Segment, TABLES, copy},
+    dataset::{CHECKPOINTS, Column, Rows, Segment, TABLES, copy, derived::{DerivedRows, UNDECODED}},
     observe::Work,
 };
 
@@ -28,6 +29,8 @@ pub enum Target {
     Partition(u64),
     /// The parents, so that their statement triggers fire.
     Parents,
+    /// Only derived tables, for blocks that the ledger listed under `epoch`.
+    Backfill { epoch: i64, is_filtered: bool },
 }
 
 /// Consecutive segments within one partition; at least one.
@@ -69,7 +72,7 @@ impl Session {
     }
 
     async fn copy_and_commit(&self, batch: &Batch, commit: Commit<impl Future<Output = bool>>) -> Result<()> {
-        let mut client = self.worker().await?;
+        let (_shared, mut client) = (self.turnstile.read().await, self.worker().await?);
         let mut transaction = client.transaction().await?;
         let Commit::InOrder(turn) = commit else {
             let relax = async { Ok(transaction.batch_execute("SET LOCAL synchronous_commit = off").await?) };
@@ -104,7 +107,7 @@ impl Session {
     /// One transaction, so readers see the old chain or the new one.
     pub async fn replace(&self, partitions: &[Partition], replacement: &Replacement) -> Result<()> {
         let Replacement { orphaned, old_hash, new_hash, batches } = replacement;
-        let mut client = self.worker().await?;
+        let (_alone, mut client) = (self.turnstile.write().await, self.worker().await?);
         let transaction = client.transaction().await?;
         let epoch = self.delete_rows(&transaction, partitions, orphaned).await?;
         let record = "INSERT INTO blockhaul_reorgs (first_block, depth, old_hash, new_hash) VALUES ($1, $2, $3, $4)";
@@ -126,45 +129,78 @@ impl Session {
     }
 
     pub(super) async fn copy(&self, transaction: &Transaction<'_>, batch: &Batch, epoch: i64) -> Result<()> {
-        enter_in_ledger(transaction, batch, epoch).await?;
-        self.metrics.during(Work::Copy, self.copy_rows(transaction, batch)).await
+        let Target::Backfill { epoch, is_filtered } = batch.target else {
+            enter_in_ledger(transaction, batch, epoch).await?;
+            return self.metrics.during(Work::Copy, self.copy_tables(transaction, batch)).await;
+        };
+        hold_epoch(transaction, epoch).await?;
+        self.metrics.during(Work::Copy, self.copy_tables(transaction, batch)).await?;
+        // Last, since parallel batches take turns at these rows.
+        let names: Vec<_> = batch.last().derived.iter().map(|derived| derived.table.name.as_str()).collect();
+        derived::enter_as_loaded(transaction, &names, &batch.blocks(), is_filtered).await
     }
 
-    async fn copy_rows(&self, transaction: &Transaction<'_>, batch: &Batch) -> Result<()> {
+    async fn copy_tables(&self, transaction: &Transaction<'_>, batch: &Batch) -> Result<()> {
+        let (segments, names) = (|| batch.segments.iter(), |columns: &'static [Column]| columns.iter().map(|column| column.name));
         for (position, table) in TABLES.iter().enumerate() {
-            let pieces = || batch.segments.iter().map(|segment| &segment.rows[position]).filter(|rows| rows.count > 0);
-            if pieces().next().is_none() {
-                continue;
-            }
             let target = match batch.target {
                 Target::Partition(first_block) => self.leaf(table, first_block),
-                Target::Parents => self.schema.qualify(table.name),
+                _ => self.schema.qualify(table.name),
             };
-            let columns = table.columns.iter().map(|column| quote(column.name)).collect::<Vec<_>>().join(", ");
-            let statement = transaction.prepare_cached(&format!("COPY {target} ({columns}) FROM STDIN BINARY")).await?;
-            let mut sink = std::pin::pin!(transaction.copy_in::<_, Bytes>(&statement).await?);
-            sink.feed(Bytes::from_static(copy::HEADER)).await?;
-            for rows in pieces() {
-                sink.feed(rows.bytes.clone()).await?;
-            }
-            sink.feed(Bytes::from_static(copy::TRAILER)).await?;
-            sink.finish().await?;
+            copy_rows(transaction, &target, names(table.columns), segments().map(|segment| &segment.rows[position]).collect()).await?;
         }
-        Ok(())
+        for (position, DerivedRows { table, .. }) in batch.last().derived.iter().enumerate() {
+            let pieces = segments().map(|segment| &segment.derived[position].rows).collect();
+            let columns: Vec<_> = table.columns.iter().map(|column| column.name.as_str()).collect();
+            copy_rows(transaction, &self.schema.qualify(&table.name), columns.into_iter(), pieces).await?;
+        }
+        let undecoded = segments().flat_map(|segment| &segment.derived).map(|derived| &derived.undecoded).collect();
+        copy_rows(transaction, UNDECODED.0, names(UNDECODED.1), undecoded).await?;
+        copy_rows(transaction, CHECKPOINTS.0, names(CHECKPOINTS.1), segments().map(|segment| &segment.checkpoints).collect()).await
     }
 }
 
-/// Holds the epoch until the commit, so no unwind or takeover can come between.
+async fn copy_rows(
+    transaction: &Transaction<'_>,
+    target: &str,
+    columns: impl Iterator<Item = &str>,
+    mut pieces: Vec<&Rows>,
+) -> Result<()> {
+    pieces.retain(|rows| rows.count > 0);
+    if pieces.is_empty() {
+        return Ok(());
+    }
+    let columns = columns.map(quote).collect::<Vec<_>>().join(", ");
+    let statement = transaction.prepare_cached(&format!("COPY {target} ({columns}) FROM STDIN BINARY")).await?;
+    let mut sink = std::pin::pin!(transaction.copy_in::<_, Bytes>(&statement).await?);
+    sink.feed(Bytes::from_static(copy::HEADER)).await?;
+    for rows in pieces {
+        sink.feed(rows.bytes.clone()).await?;
+    }
+    sink.feed(Bytes::from_static(copy::TRAILER)).await?;
+    sink.finish().await?;
+    Ok(())
+}
+
+/// Until the commit, so no unwind or takeover can come between.
+pub(super) async fn hold_epoch(transaction: &Transaction<'_>, epoch: i64) -> Result<()> {
+    let held = transaction.execute("SELECT FROM blockhaul_chain WHERE epoch = $1 FOR SHARE", &[&epoch]).await?;
+    if held == 1 { Ok(()) } else { Err(StoreError::Superseded) }
+}
+
+/// Holds the epoch too. The entry stands for every derived table that follows the chain, so the batch must have them all.
 async fn enter_in_ledger(transaction: &Transaction<'_>, batch: &Batch, epoch: i64) -> Result<()> {
     let insert = "
         INSERT INTO blockhaul_ledger (blocks, parent_hash, last_hash, verified)
-        SELECT int8range($1, $2), $3, $4, $5 FROM blockhaul_chain WHERE epoch = $6 FOR SHARE";
+        SELECT int8range($1, $2), $3, $4, $5 FROM blockhaul_chain
+        WHERE epoch = $6 AND (SELECT count(*) FROM blockhaul_tables WHERE loaded IS NULL) = $7 FOR SHARE";
     let insert = transaction.prepare_cached(insert).await?;
     let Blocks { start, end } = batch.blocks();
     let level = batch.segments.iter().map(|segment| segment.level).fold(batch.last().level, Ord::min);
     let (parent_hash, last_hash) = (batch.segments[0].parent_hash.as_slice(), batch.last().last_hash.as_slice());
+    let followers = to_sql(batch.last().derived.len() as u64);
     let entered = transaction
-        .execute(&insert, &[&to_sql(start), &to_sql(end), &parent_hash, &last_hash, &level.name(), &epoch])
+        .execute(&insert, &[&to_sql(start), &to_sql(end), &parent_hash, &last_hash, &level.name(), &epoch, &followers])
         .await;
     let is_double = |error: &StoreError| {
         error.has_code(&SqlState::EXCLUSION_VIOLATION) || error.has_code(&SqlState::UNIQUE_VIOLATION)

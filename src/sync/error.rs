@@ -19,6 +19,8 @@ pub enum SyncError {
         block.saturating_sub(1)
     )]
     BrokenLink { block: u64, endpoint: String },
+    #[error("{endpoint} has another block {block} than the one that is stored, so its logs were not taken. Sync again.")]
+    Forked { block: u64, endpoint: String },
     /// The caller adds the `rollback` command for `ancestor`.
     #[error(
         "the chain has forked after block {ancestor}, orphaning {depth} stored block(s), and {reason}. Nothing was deleted."

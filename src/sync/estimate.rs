@@ -5,9 +5,10 @@ use std::time::Instant;
 use serde::Serialize;
 use tokio_postgres::Client;
 
-use super::{Job, Result, Sample, Sampling, footprint, survey};
+use super::{Job, Result, Sample, Sampling, SyncError, footprint, survey};
 use crate::{
     chain::{Blocks, Verified},
+    dataset::Selection,
     observe::units,
     runtime::cpu,
     source::rpc::RpcSource,
@@ -76,10 +77,14 @@ impl Estimate {
         most_calls_per_second: Option<f64>,
         database: Option<&Client>,
     ) -> Result<Self> {
+        if !job.selection.has_blocks() {
+            let reason = "how many calls eth_getLogs takes depends on limits that show only once they are hit";
+            return Err(SyncError::Unfit(format!("--dry-run cannot estimate DATASETS=events: {reason}")));
+        }
         let heights = survey::heights(job, source).await?;
         let (mut held, mut hooks) = (None, Hooks::default());
         if let Some(client) = database {
-            (held, hooks) = (store::inventory(client, &job.schema).await?, store::hooks(client, &job.schema).await?);
+            (held, hooks) = (store::inventory(client, &job.schema).await?, store::hooks(client, &job.schema, &job.derived_names()).await?);
             survey::check_hooks(job, hooks)?;
             if let Some(held) = &held {
                 let genesis = store::stored_head(client, &job.schema, 0).await?;
@@ -113,6 +118,9 @@ impl Estimate {
         let mut assumptions = Vec::new();
         if total.blocks > 0 {
             assumptions = model.assumptions(fast_route, round_trip.as_millis());
+        }
+        if job.selection != Selection::ALL || !job.derived.is_empty() {
+            assumptions.push("Rows, disk and time are those of the four default tables, whatever else is configured.".into());
         }
         if is_watched && hand_over > 0 {
             assumptions.push("Triggers or a publication make fast sync load into indexed tables.".into());

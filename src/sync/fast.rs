@@ -3,7 +3,7 @@
 use super::{
     Context, FastSync, Result,
     layout::{self, Kind},
-    pipeline::{Pipeline, Policy},
+    pipeline::{ASSUMED_LOG_WEIGHT, Pipeline, Policy},
 };
 use crate::{
     chain::{Blocks, Head, RangeSet, Span},
@@ -41,6 +41,7 @@ pub(super) async fn load(context: &Context<'_>, settings: FastSync, wanted: Bloc
     if !is_attached {
         let is_watched = hooks.has_triggers || hooks.is_published;
         if !is_watched && goal.is_large(&stored) {
+            session.drop_derived_foreign_keys().await?;
             make_room(context, &stored, &goal).await?;
         }
         let partitions = session.partitions().await?;
@@ -60,6 +61,7 @@ pub(super) async fn load(context: &Context<'_>, settings: FastSync, wanted: Bloc
         }
     }
     session.set_phase(Phase::Loading).await?;
+    session.drop_derived_foreign_keys().await?;
     goal.pipeline(context, Policy::Bulk(Kind { state, is_attached }))
         .await?
         .load(goal.wanted.clone(), Mode::Fast)
@@ -87,6 +89,9 @@ impl Goal {
 
 /// Samples as far as the first partition may reach.
 pub(super) async fn sample_weight(context: &Context<'_>, blocks: Blocks) -> Result<usize> {
+    if !context.job.selection.has_blocks() {
+        return Ok(ASSUMED_LOG_WEIGHT);
+    }
     let width = (blocks.end - blocks.start).min(layout::widest(blocks.start));
     let mut numbers = [1, 3, 5].map(|sixths| blocks.start + width * sixths / 6).to_vec();
     numbers.dedup();

@@ -1,4 +1,8 @@
+use std::sync::Arc;
+
 use crate::{
+    dataset::{Selection, derived::DerivedTable},
+    handler::Routine,
     source::rpc::NodeUrl,
     store::{IndexDdl, SchemaName},
 };
@@ -19,6 +23,14 @@ pub struct Job {
     pub writers: usize,
     pub handles_reorgs: bool,
     pub max_reorg_depth: u64,
+    pub selection: Selection,
+    /// Parents come before their children.
+    pub derived: Vec<Arc<DerivedTable>>,
+    pub handlers: Vec<Routine>,
+    /// The handlers that start over.
+    pub replayed: Vec<String>,
+    /// The most blocks to backfill for each new one at the tip.
+    pub backfill_step: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -31,6 +43,10 @@ pub struct FastSync {
 impl Job {
     pub fn is_fast_sync_only(&self) -> bool {
         self.fast_sync.is_some_and(|fast| fast.is_only)
+    }
+
+    pub fn derived_names(&self) -> Vec<&str> {
+        self.derived.iter().map(|table| table.name.as_str()).collect()
     }
 
     /// Whether it ends by itself.

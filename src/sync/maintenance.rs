@@ -2,8 +2,10 @@
 
 use std::time::{Duration, Instant};
 
+use tokio::sync::{Notify, watch};
+
 use super::{
-    Context, Result, SyncError, fast,
+    Context, Result, SyncError, backfill, fast, handlers,
     pipeline::{ASSUMED_WEIGHT, Pipeline, Policy},
     reorg,
 };
@@ -25,6 +27,10 @@ struct Follower<'a> {
     pipeline: Pipeline<'a>,
     has_caught_up: bool,
     setback: Option<Setback>,
+    /// Tells the backfill and the handlers that there is more for them.
+    tips: watch::Sender<()>,
+    /// The backfill has only the newest blocks left.
+    backfilled: &'a Notify,
 }
 
 /// Failures since the stored tip last moved.
@@ -43,6 +49,7 @@ pub(super) async fn follow(context: &Context<'_>) -> Result<()> {
     tracing::info!("maintenance mode from block {}", first_gap.start);
     let backlog = first_gap.start..first_gap.end.min(context.source.latest().await?.number.saturating_add(1));
     let weight = if backlog.is_empty() { ASSUMED_WEIGHT } else { fast::sample_weight(context, backlog).await? };
+    let ((tips, new_tips), backfilled) = (watch::channel(()), Notify::new());
     let mut follower = Follower {
         context,
         wanted,
@@ -50,21 +57,38 @@ pub(super) async fn follow(context: &Context<'_>) -> Result<()> {
         pipeline: Pipeline::new(context, Policy::InOrder, weight).await?,
         has_caught_up: false,
         setback: None,
+        tips,
+        backfilled: &backfilled,
     };
-    loop {
-        match follower.step().await {
-            Ok(true) => return Ok(()),
-            Ok(false) => follower.setback = None,
-            Err(error) => follower.recover(error).await?,
+    let following = async move {
+        loop {
+            match follower.step().await {
+                Ok(true) => return Ok(()),
+                Ok(false) => follower.setback = None,
+                Err(error) => follower.recover(error).await?,
+            }
         }
-    }
+    };
+    let backfilling = async {
+        // Catching up comes first, and needs the whole buffer.
+        let tips = new_tips.clone();
+        if tips.clone().changed().await.is_ok() && backfill::is_needed(context).await? {
+            backfill::complete(context, Some(tips)).await?;
+            backfilled.notify_one();
+        }
+        Ok(())
+    };
+    tokio::try_join!(following, backfilling, handlers::run(context, Some(new_tips.clone()))).map(drop)
 }
 
 impl Follower<'_> {
     /// Goes as far as the next head, and tells whether that was the end.
     async fn step(&mut self) -> Result<bool> {
         let head = match self.setback {
-            None => self.heads.next().await?,
+            None => tokio::select! {
+                head = self.heads.next() => head?,
+                () = self.backfilled.notified() => return self.take_over_backfill().await.map(|()| false),
+            },
             // Near the tip, a missing block or a broken link is how a reorg shows.
             Some(_) => {
                 self.handle_reorg().await?;
@@ -72,6 +96,7 @@ impl Follower<'_> {
             }
         };
         self.context.progress.saw_head(head.number);
+        let tip_before = self.pipeline.tip_hash();
         self.pipeline
             .load(self.wanted.start..self.wanted.end.min(head.number.saturating_add(1)), Mode::Maintenance)
             .await?;
@@ -83,12 +108,24 @@ impl Follower<'_> {
             self.handle_reorg().await?;
         }
         self.context.progress.enter(Stage::AtTip);
+        if !self.has_caught_up || self.setback.is_some() || self.pipeline.tip_hash() != tip_before {
+            self.tips.send_replace(());
+        }
         if !std::mem::replace(&mut self.has_caught_up, true) {
             self.report_catch_up(head);
         }
         // Just after a commit, the next block is furthest off.
         self.pipeline.provide_next_partition().await?;
         Ok(false)
+    }
+
+    /// Loads the last few blocks while the tip waits, after which the tables are written with the chain.
+    async fn take_over_backfill(&mut self) -> Result<()> {
+        // Should this fail for a passing reason, the next step tries again.
+        backfill::complete(self.context, None).await.inspect_err(|_| self.backfilled.notify_one())?;
+        self.reset().await?;
+        self.tips.send_replace(());
+        Ok(())
     }
 
     /// A head at or below the stored tip is a lagging node's, unless its hash differs.
@@ -116,6 +153,7 @@ impl Follower<'_> {
         let is_outage = matches!(&error, SyncError::Rpc(cause) if cause.is_outage());
         let failed_block = match &error {
             SyncError::BrokenLink { block, .. } => Some(*block),
+            SyncError::Forked { .. } => Some(u64::MAX),
             SyncError::Rpc(RpcError::Block { number, rejection, .. }) if rejection.is_absence() => Some(*number),
             _ if is_outage => None,
             _ => return Err(error),

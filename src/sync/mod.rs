@@ -2,10 +2,13 @@
 //!
 //! Recovery is the normal start. Whatever ends a session, the next one reads the ledger and does what is missing.
 
+mod backfill;
 mod error;
 mod estimate;
 mod fast;
+mod feed;
 mod footprint;
+mod handlers;
 mod job;
 mod layout;
 mod lookout;
@@ -38,6 +41,7 @@ use crate::{
 type Result<T> = std::result::Result<T, SyncError>;
 
 /// What every step of one session works with.
+#[derive(Clone)]
 struct Context<'a> {
     job: &'a Job,
     source: &'a Arc<RpcSource>,
@@ -47,4 +51,6 @@ struct Context<'a> {
     hooks: Hooks,
     /// The first block that the schema should hold.
     start: u64,
+    /// The blocks below this were final when the process began.
+    final_end: u64,
 }

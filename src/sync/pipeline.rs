@@ -1,6 +1,6 @@
 //! The one pipeline: fetch, verify and encode in parallel within the buffer's bound, then COPY in parallel.
 
-use std::{collections::BTreeMap, sync::Arc, time::Instant};
+use std::{collections::BTreeMap, sync::Arc};
 
 use alloy_primitives::B256;
 use tokio::{
@@ -11,6 +11,7 @@ use tracing::Instrument;
 
 use super::{
     Context, Result, SyncError,
+    feed::{self, Feed},
     layout::{Kind, Layout},
     queue::{self, Fetched, WriteQueue},
     seams::{Broken, Seams},
@@ -19,7 +20,7 @@ use crate::{
     chain::{Blocks, RangeSet},
     dataset::Segment,
     observe::{Mode, Stage, Tally, Work},
-    runtime::{Buffer, Reservation, cpu},
+    runtime::{Buffer, cpu},
     source::rpc::{RpcError, RpcSource},
     store::{Batch, Commit, PartitionState, Target},
 };
@@ -28,6 +29,8 @@ use crate::{
 const BYTES_PER_FETCH: usize = 3 << 20;
 /// Until blocks have been seen, about mainnet's.
 pub(super) const ASSUMED_WEIGHT: usize = 1 << 20;
+/// Of the logs that a filter selects in one block, until some have been seen: a busy event's on mainnet.
+pub(super) const ASSUMED_LOG_WEIGHT: usize = 128 << 10;
 const COMMITS_PER_COMPACTION: u32 = 64;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -36,12 +39,15 @@ pub(super) enum Policy {
     Bulk(Kind),
     /// Committed in order, into indexed tables.
     InOrder,
+    /// Out of order, into derived tables alone, for blocks that were stored under this epoch.
+    Backfill(i64),
 }
 
 /// After an error its picture of the ledger may be wrong, so a new one is made.
 pub(super) struct Pipeline<'a> {
     context: &'a Context<'a>,
     policy: Policy,
+    feed: Arc<Feed>,
     buffer: Arc<Buffer>,
     stored: RangeSet,
     seams: Seams,
@@ -74,20 +80,39 @@ impl<'a> Pipeline<'a> {
         let ledger = context.session.ledger().await?;
         let mut seams = Seams::default();
         for entry in &ledger.entries {
-            seams
-                .join(&entry.blocks, entry.parent_hash, entry.last_hash)
-                .map_err(|seam| broken(context.source, seam))?;
+            let ends = [(entry.blocks.start, entry.parent_hash), (entry.blocks.end, entry.last_hash)];
+            // Without `blocks`, the hash at which a rollback cut an entry may not be known.
+            for (block, hash) in ends.into_iter().filter(|(_, hash)| !hash.is_zero() || context.job.selection.has_blocks()) {
+                seams.claim(block, hash).map_err(|seam| broken(context.source, seam))?;
+            }
         }
+        let is_in_order = policy == Policy::InOrder;
+        feed::choose_followers(context, is_in_order).await?;
+        let feed = Feed::of_chain(context, u64::MAX).await?;
+        Ok(Self { seams, ..Self::with_feed(context, policy, feed, ledger.stored(), weight).await? })
+    }
+
+    /// `stored` are the blocks that the feed's tables need no more.
+    pub(super) async fn with_feed(
+        context: &'a Context<'a>,
+        policy: Policy,
+        feed: Arc<Feed>,
+        stored: RangeSet,
+        weight: usize,
+    ) -> Result<Self> {
+        // A backfill runs beside the tip, which seldom needs much.
+        let share = if matches!(policy, Policy::Backfill(_)) { 2 } else { 1 };
         Ok(Self {
             context,
             policy,
-            buffer: Buffer::new(context.job.buffer_bytes),
-            stored: ledger.stored(),
-            seams,
+            buffer: Buffer::new(context.job.buffer_bytes / share),
+            stored,
+            seams: Seams::default(),
             layout: Layout::read(context, if let Policy::Bulk(kind) = policy { kind } else { Kind::INDEXED }).await?,
             commits_since_compaction: 0,
             weight,
-            lookahead: 8 + 2 * cpu::cores(),
+            lookahead: feed.most_fetches().min(8 + 2 * cpu::cores()),
+            feed,
         })
     }
 
@@ -144,10 +169,12 @@ impl<'a> Pipeline<'a> {
         self.start_seals(run);
         loop {
             self.start_fetches(run).await?;
-            self.start_writes(run);
-            let metrics = self.context.progress.metrics();
-            metrics.set_buffer(self.buffer.used(), self.buffer.capacity());
-            metrics.set_slots(Work::Fetch, self.lookahead);
+            self.start_writes(run)?;
+            if !matches!(self.policy, Policy::Backfill(_)) {
+                let metrics = self.context.progress.metrics();
+                metrics.set_buffer(self.buffer.used(), self.buffer.capacity());
+                metrics.set_slots(Work::Fetch, self.lookahead);
+            }
             if run.fetches.is_empty() && run.writes.is_empty() {
                 assert!(
                     run.unfetched.is_empty() && run.queue.is_empty(),
@@ -174,19 +201,18 @@ impl<'a> Pipeline<'a> {
     }
 
     async fn start_fetches(&mut self, run: &mut Run) -> Result<()> {
-        let source = self.context.source;
         while run.fetches.len() < self.lookahead
             && let Some((&start, &gap_end)) = run.unfetched.first_key_value()
         {
             let partition = self.layout.provide(start, self.weight).await?;
             let most = (self.bytes_per_fetch() / self.weight.max(1)) as u64;
-            let blocks = start..gap_end.min(partition.end).min(start + most.clamp(1, source.blocks_per_request()));
+            let blocks = start..self.feed.end_of_fetch(&(start..gap_end.min(partition.end).min(start + most.max(1))));
             let Some(reservation) = self.buffer.try_reserve(start, self.weight * blocks.clone().count()) else { break };
             run.unfetched.remove(&start);
             if blocks.end < gap_end {
                 run.unfetched.insert(blocks.end, gap_end);
             }
-            let fetching = fetch(Arc::clone(source), blocks.clone(), partition.start, reservation);
+            let fetching = Arc::clone(&self.feed).fetch(blocks.clone(), partition.start, reservation);
             run.fetches.spawn(async { (blocks, fetching.await) }.in_current_span());
         }
         Ok(())
@@ -199,35 +225,42 @@ impl<'a> Pipeline<'a> {
     fn accept(&mut self, run: &mut Run, blocks: &Blocks, fetched: Result<Fetched>) -> Result<()> {
         let count = blocks.clone().count();
         if let Err(SyncError::Rpc(RpcError::Heavy)) = fetched {
-            self.weight = self.weight.max(self.bytes_per_fetch());
+            self.weight = self.weight.max(8 * self.bytes_per_fetch() / count.max(8));
             run.unfetched.insert(blocks.start, blocks.end);
             return Ok(());
         }
         let fetched = fetched?;
         let Segment { parent_hash, last_hash, .. } = fetched.segment;
-        self.seams.join(blocks, parent_hash, last_hash).map_err(|seam| broken(self.context.source, seam))?;
+        if !matches!(self.policy, Policy::Backfill(_)) {
+            self.seams.join(blocks, parent_hash, last_hash).map_err(|seam| broken(self.context.source, seam))?;
+        }
         self.weight = (3 * self.weight + fetched.json_bytes / count) / 4;
-        if !cpu::is_saturated() && self.lookahead < self.context.source.most_fetches() + cpu::cores() {
+        if !cpu::is_saturated() && self.lookahead < self.feed.most_fetches() {
             self.lookahead += 1;
         }
         run.queue.push(fetched);
         Ok(())
     }
 
-    fn start_writes(&mut self, run: &mut Run) {
-        let Context { session, hooks, .. } = self.context;
+    fn start_writes(&mut self, run: &mut Run) -> Result<()> {
+        let Context { job, session, hooks, .. } = self.context;
         // Triggers in parallel transactions would miss each other's rows, and could deadlock on the commit order.
         let writers = if hooks.has_triggers { 1 } else { session.writers() };
         let is_urgent = run.fetches.is_empty() || self.buffer.used() > self.buffer.capacity() / 4 * 3;
         while run.writes.len() < writers {
             let next_in_order = || run.claimed.missing(&run.wanted).first().map(|gap| gap.start);
             let from = (self.policy == Policy::InOrder).then(next_in_order).flatten();
-            let Some(fetched) = run.queue.take_run(from, is_urgent) else { return };
+            let Some(mut fetched) = run.queue.take_run(from, is_urgent) else { break };
+fetched.iter_mut().try_for_each(|fetched| self.feed.settle(fetched))?;
 
             let tally = tally(&fetched);
             let is_detached = self.layout.find(fetched[0].partition).is_some_and(|partition| !partition.is_attached);
             let is_direct = is_detached || self.policy != Policy::InOrder && !hooks.has_triggers;
-            let target = if is_direct { Target::Partition(fetched[0].partition) } else { Target::Parents };
+            let target = match self.policy {
+                Policy::Backfill(epoch) => Target::Backfill { epoch, is_filtered: !job.selection.has_logs() },
+                _ if is_direct => Target::Partition(fetched[0].partition),
+                _ => Target::Parents,
+            };
             let (segments, reservations): (_, Vec<_>) = fetched.into_iter().map(|f| (f.segment, f.reservation)).unzip();
             let batch = Batch { segments, target };
             run.claimed.insert(batch.blocks());
@@ -248,11 +281,12 @@ impl<'a> Pipeline<'a> {
                 Ok((batch.blocks(), tally))
             });
         }
+        Ok(())
     }
 
     /// Seals each partition as soon as it is full, while its pages are still in memory.
     fn start_seals(&mut self, run: &mut Run) {
-        if self.policy == Policy::InOrder {
+        if !matches!(self.policy, Policy::Bulk(_)) {
             return;
         }
         let is_last = self.stored.missing(&run.wanted).is_empty();
@@ -287,30 +321,12 @@ impl<'a> Pipeline<'a> {
     }
 }
 
-pub(super) async fn fetch(
-    source: Arc<RpcSource>,
-    blocks: Blocks,
-    partition: u64,
-    reservation: Reservation,
-) -> Result<Fetched> {
-    let metrics = source.metrics();
-    let verified = metrics.during(Work::Fetch, source.fetch(blocks, &reservation)).await?;
-    if let Some([_, child]) =
-        verified.array_windows().find(|[parent, child]| child.block().header.parent_hash != parent.block().hash)
-    {
-        return Err(broken(&source, Broken(child.block().header.number)));
-    }
-    let segment = metrics.during(Work::Fetch, metrics.on_cpu(move || Segment::encode(&verified))).await?;
-    let json_bytes = reservation.filled();
-    reservation.settle(segment.size());
-    Ok(Fetched { segment, json_bytes, partition, reservation, ready_at: Instant::now() })
-}
-
 fn tally(fetched: &[Fetched]) -> Tally {
     let mut tally = Tally::default();
     for Fetched { segment, json_bytes, .. } in fetched {
-        let [blocks, transactions, logs, _] = &segment.rows;
-        tally.blocks += blocks.count;
+        let [_, transactions, logs, _] = &segment.rows;
+        tally.blocks += segment.blocks.end - segment.blocks.start;
+        tally.events += segment.derived.iter().map(|derived| derived.rows.count).sum::<u64>();
         tally.transactions += transactions.count;
         tally.logs += logs.count;
         tally.json_bytes += *json_bytes as u64;

@@ -8,7 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crate::{dataset::Segment, runtime::Reservation};
+use crate::{chain::PlacedLog, dataset::Segment, runtime::Reservation};
 
 /// Of rows. Below this, a transaction's round trips show in the total.
 const WORTHWHILE_BATCH: usize = 4 << 20;
@@ -17,6 +17,8 @@ pub(super) const LONGEST_WAIT: Duration = Duration::from_millis(500);
 
 pub(super) struct Fetched {
     pub(super) segment: Segment,
+    /// Logs that cannot be decoded until the blocks before have been.
+    pub(super) undecided: Vec<PlacedLog>,
     pub(super) json_bytes: usize,
     /// The first block of the partition it belongs in.
     pub(super) partition: u64,

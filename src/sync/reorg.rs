@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use futures::{StreamExt, stream};
 
-use super::{Context, Job, Result, SyncError, pipeline, seams::Seams};
+use super::{Context, Job, Result, SyncError, feed::Feed, seams::Seams};
 use crate::{
     chain::{Blocks, Span},
     runtime::Reservation,
-    source::rpc::{RpcError, RpcSource},
+    source::rpc::RpcError,
     store::{Batch, Partition, Replacement, Target},
 };
 
@@ -28,7 +28,7 @@ pub(super) async fn handle(context: &Context<'_>) -> Result<bool> {
     let (ancestor, depth) = (permit(job, &(first..tip + 1))?, tip + 1 - first);
 
     let partitions = session.partitions().await?;
-    let batches = match fetch_replacements(job, source, &partitions, first..top + 1).await {
+    let batches = match fetch_replacements(job, &Feed::of_chain(context, first).await?, &partitions, first..top + 1).await {
         Err(SyncError::Rpc(RpcError::Block { rejection, .. })) if rejection.is_absence() => return Ok(false),
         batches => batches?,
     };
@@ -38,7 +38,7 @@ pub(super) async fn handle(context: &Context<'_>) -> Result<bool> {
     let is_linked = parent.is_none_or(|parent| seams.claim(first, parent.hash).is_ok())
         && segments().all(|segment| seams.join(&segment.blocks, segment.parent_hash, segment.last_hash).is_ok());
     let orphan = session.stored_head(first).await?;
-    let is_new = segments().next().zip(orphan).is_some_and(|(segment, orphan)| segment.last_hash != orphan.hash);
+    let is_new = segments().next().is_some_and(|segment| orphan.is_none_or(|orphan| segment.last_hash != orphan.hash));
     let Some(new_hash) = segments().last().map(|segment| segment.last_hash).filter(|_| is_linked && is_new) else {
         return Ok(false);
     };
@@ -75,11 +75,11 @@ pub(super) async fn first_orphan(context: &Context<'_>, stored: Blocks) -> Resul
     let mut step = 1;
     while kept_below < orphaned_from {
         let number = orphaned_from.saturating_sub(step).max(kept_below.midpoint(orphaned_from));
-        let (Some(theirs), Some(ours)) =
-            (context.source.header(number).await?, context.session.stored_head(number).await?)
-        else {
-            return Ok(None);
+        let Some(ours) = context.session.stored_head_near(number, &(kept_below..orphaned_from)).await? else {
+            // No hash is kept between the last that agrees and the first that does not, so all between must go.
+            return Ok((orphaned_from < stored.end && !context.job.selection.has_blocks()).then_some(kept_below));
         };
+        let (number, Some(theirs)) = (ours.number, context.source.header(ours.number).await?) else { return Ok(None) };
         if theirs.hash == ours.hash {
             kept_below = number + 1;
         } else if theirs.parent_hash == ours.parent_hash {
@@ -94,20 +94,21 @@ pub(super) async fn first_orphan(context: &Context<'_>, stored: Blocks) -> Resul
 /// One segment for each block, as far as half the buffer reaches. The rest follows like any new block.
 pub(super) async fn fetch_replacements(
     job: &Job,
-    source: &Arc<RpcSource>,
+    feed: &Arc<Feed>,
     partitions: &[Partition],
     blocks: Blocks,
 ) -> Result<Vec<Batch>> {
     let fetch = |number: u64| {
         let partition = partitions.iter().rfind(|partition| partition.blocks.start <= number);
         let first_block = partition.map_or(0, |partition| partition.blocks.start);
-        pipeline::fetch(Arc::clone(source), number..number + 1, first_block, Reservation::unbounded(number))
+        Arc::clone(feed).fetch(number..number + 1, first_block, Reservation::unbounded(number))
     };
     let mut fetches = stream::iter(blocks).map(fetch).buffered(PARALLEL_FETCHES);
     let (mut batches, mut size, mut partition): (Vec<Batch>, _, _) = (Vec::new(), 0, None);
     while size <= job.buffer_bytes / 2
-        && let Some(fetched) = fetches.next().await.transpose()?
+        && let Some(mut fetched) = fetches.next().await.transpose()?
     {
+        feed.settle(&mut fetched)?;
         size += fetched.segment.size();
         match batches.last_mut().filter(|_| partition == Some(fetched.partition)) {
             Some(batch) => batch.segments.push(fetched.segment),

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Job, Result, SyncError, reorg, seams::Seams};
+use super::{Job, Result, SyncError, feed::Feed, reorg, seams::Seams};
 use crate::{
     chain::{Blocks, Head, Level, RangeSet, Span, Weights},
     runtime::Throttled,
@@ -37,6 +37,8 @@ impl Repair<'_> {
         let session = self.session;
         session.check_partitions().await?;
         session.forget_emptied_partitions().await?;
+        // The next sync derives the repaired blocks' rows again.
+        session.set_followers(&[]).await?;
         let (ledger, partitions) = (session.ledger().await?, session.partitions().await?);
         self.check_same_chain(&source, &ledger).await?;
         let unrecorded = self.unrecorded_tip(&source, &ledger, damaged).await?;
@@ -171,7 +173,8 @@ impl Repair<'_> {
         blocks: Blocks,
         seams: &mut Seams,
     ) -> Result<u64> {
-        let batches = reorg::fetch_replacements(self.job, source, std::slice::from_ref(partition), blocks).await?;
+        let feed = Feed::of_blocks(Arc::clone(source), self.job.selection);
+let batches = reorg::fetch_replacements(self.job, &feed, std::slice::from_ref(partition), blocks).await?;
         let mut batch = batches.into_iter().next().expect("the first block is fetched whatever its size");
         if !partition.is_attached {
             batch.target = Target::Partition(partition.blocks.start);

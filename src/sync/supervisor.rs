@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use tokio::time::{Instant, timeout};
 
 use super::{
-    Context, Job, Result, SyncError, fast, lookout, maintenance,
+    Context, Job, Result, SyncError, backfill, fast, handlers, lookout, maintenance,
     mend::BrokenLinks,
     reorg,
     survey::{self, Heights},
@@ -141,6 +141,7 @@ impl<'a> Supervisor<'a> {
             indexes: Arc::new(indexes),
             hooks,
             start: start.block,
+            final_end: self.heights.final_end,
         };
         let work = async {
             for blocks in session.forget_emptied_partitions().await? {
@@ -171,7 +172,7 @@ impl<'a> Supervisor<'a> {
         let mut claim = Claim::take(database, &self.lock).await?;
         let held = claim.inventory().await?;
         let genesis = if held.is_some() { claim.genesis().await? } else { None };
-        let hooks = claim.hooks().await?;
+        let hooks = claim.hooks(&job.derived_names()).await?;
         survey::check_hooks(job, hooks)?;
         let survey = async {
             if let Some(start) = self.start {
@@ -183,8 +184,12 @@ impl<'a> Supervisor<'a> {
             survey::start(job, source, *heights, held.as_ref()).await
         };
         let (start, indexes) = tokio::try_join!(survey, async { Ok(claim.index_plan(&job.index_ddl).await?) })?;
-        let session = claim.into_session(source.profile().id, start, self.writers).await?;
-        let session = Arc::new(session.reporting_to(self.progress.metrics()));
+        let session = claim.into_session(source.profile().id, job.selection, start, self.writers).await?;
+        let session = Arc::new(session.reporting_to(self.progress.metrics()).with_handlers(job.handlers.clone()));
+        // A reconnect must not set a replay back to its start.
+        let replayed = if self.start.is_none() { job.replayed.as_slice() } else { &[] };
+        session.register_tables(&job.derived, job.selection, start.block).await?;
+        session.register_handlers(&job.derived, start.block, replayed).await?;
         let stored = held.as_ref().map(|held| held.ledger.stored()).unwrap_or_default();
         self.progress.aim(start.block..heights.fast_end, stored.clone());
 
@@ -222,12 +227,18 @@ impl Context<'_> {
         if is_resumed && reorg::handle(self).await? {
             return Box::pin(self.work(Phase::Indexed, heights)).await;
         }
-        if self.job.is_fast_sync_only() { Ok(()) } else { maintenance::follow(self).await }
+        if !self.job.is_fast_sync_only() {
+            maintenance::follow(self).await?;
+        }
+        self.progress.enter(Stage::Indexing);
+        backfill::complete(self, None).await?;
+        handlers::run(self, None).await
     }
 
     pub(super) async fn finish_tables(&self, phase: Phase) -> Result<Phase> {
         self.progress.enter(Stage::Indexing);
         self.session.finish_tables(&self.indexes, phase).await?;
+        backfill::index_whole_tables(self).await?;
         if let Some(limit) = self.session.short_lock_limit().await? {
             tracing::warn!(
                 "max_locks_per_transaction is {limit}: raise it to 1024, or queries over this many partitions may fail"

@@ -12,7 +12,7 @@ use crate::{
 pub(super) struct Heights {
     pub(super) tip: u64,
     /// Blocks below this will not be reorganised.
-    final_end: u64,
+    pub(super) final_end: u64,
     /// Fast sync loads the blocks below this.
     pub(super) fast_end: u64,
 }
@@ -59,6 +59,13 @@ pub(super) async fn check_same_chain(
     };
     if held.chain.id != source.profile().id {
         return refuse(format!("its chain id is {}, and the node's is {}", held.chain.id, source.profile().id));
+    }
+    if held.chain.selection != job.selection && held.ledger.tip().is_some() {
+        return Err(SyncError::Unfit(format!(
+            "schema {} was synced with DATASETS={}, and cannot go on with {}: its tables would have holes. \
+             Keep those, beside which token_transfers and contracts can come and go; or choose another DATABASE_SCHEMA.",
+            job.schema, held.chain.selection, job.selection
+        )));
     }
     // Development chains share ids, so the oldest block decides. One that may still be reorganised cannot.
     let Some(oldest) = held.ledger.entries.first().filter(|oldest| oldest.blocks.start <= heights.final_end) else {

@@ -14,7 +14,7 @@ use super::{
 use crate::{
     chain::{Blocks, Profile, RangeSet, Span},
     config::Settings,
-    inspect::verify::{Auditor, Holes, Outcome, Witness},
+    inspect::verify::{Auditor, Holes, Outcome, Witness, strays},
     observe::Console,
     source::rpc::RpcSource,
     store::{Claim, Overview, Reader, SchemaName, Session, WriterLock, connection::Database},
@@ -87,11 +87,16 @@ impl Request<'_> {
         let overview = self.overview(database, &schema).await?;
         let profile = Profile::of(overview.held.chain.id);
         let chain = settings.stored_chain(&profile);
-        let job = Job { schema: schema.clone(), ..chain.job(&profile)? };
+        let selection = overview.held.chain.selection;
+        let job = Job { schema: schema.clone(), selection, ..chain.bare_job(&profile)? };
+        if !selection.has_blocks() && (self.is_against_node || self.repairs) {
+            return Err(Failure::usage(format!("schema {schema} has DATASETS=events, and so no blocks to repair or to hold against a node")));
+        }
         let mut auditor = Auditor {
             database: database.clone(),
             schema,
             profile,
+            selection,
             least_level: chain.chosen_level()?,
             witness: None,
             connections: job.writers,
@@ -105,10 +110,10 @@ impl Request<'_> {
             }
         }
 
-        let outcome = auditor.run(&RangeSet::from_iter([blocks.clone()]), &overview).await?;
+        let outcome = auditor.run(&selection.has_blocks().then(|| blocks.clone()).into_iter().collect(), &overview).await?;
         let pending: RangeSet = Holes::of(&overview).pending.within(blocks).into_iter().collect();
         let is_damaged = outcome.findings.damaged_blocks() > 0;
-        if *blocks != (0..OPEN_END) && outcome.rows[0] == 0 && !is_damaged && pending.first().is_none() {
+        if *blocks != (0..OPEN_END) && selection.has_blocks() && outcome.rows[0] == 0 && !is_damaged && pending.first().is_none() {
             let stored = overview.held.ledger.stored();
             let held = stored.first().zip(stored.last()).map_or(0..0, |(first, last)| first..last + 1);
             let schema = &auditor.schema;
@@ -120,13 +125,15 @@ impl Request<'_> {
         let mut mended = None;
         if let Some(claim) = claim.filter(|_| is_damaged) {
             let state = overview.held.chain;
-            let session = session.insert(claim.into_session(state.id, state.start, 1).await?);
+            let session = session.insert(claim.into_session(state.id, selection, state.start, 1).await?);
             let repair = Repair { job: &job, session, start: state.start.block, least_level: auditor.least_level };
             mended = Some(self.mend(&auditor, &repair, &outcome, overview).await?);
         }
         let Auditor { schema, profile, witness, .. } = auditor;
+        let mut strays = strays(&database.connect_reader().await?, &schema).await?;
+        strays.retain(|stray| stray.block < blocks.end);
         let (chain_id, is_against_node, time) = (profile.id, witness.is_some(), began.elapsed());
-        Ok(Summary { schema, chain_id, is_against_node, outcome, pending, mended, time })
+        Ok(Summary { schema, chain_id, selection, is_against_node, outcome, strays, pending, mended, time })
     }
 
     async fn overview(&self, database: &Database, schema: &SchemaName) -> Result<Overview> {
@@ -139,7 +146,7 @@ impl Request<'_> {
     /// Of several chains, the one that a sync would put in this schema is tried first.
     async fn connect(&self, Auditor { schema, profile, .. }: &Auditor) -> Result<RpcSource> {
         let mut chains = self.settings.chains()?;
-        chains.sort_by_cached_key(|chain| !chain.job(profile).is_ok_and(|job| job.schema == *schema));
+        chains.sort_by_cached_key(|chain| !chain.bare_job(profile).is_ok_and(|job| job.schema == *schema));
         let mut found = Vec::new();
         for mut chain in chains {
             let (source, _) = sync::connect(&mut chain).await?;

@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 use crate::{
     chain::{Level, RangeSet, Span},
     cli::report::Report,
-    dataset::TABLES,
-    inspect::verify::{Finding, Findings, Outcome},
+    dataset::{Selection, TABLES},
+    inspect::verify::{Finding, Findings, Outcome, Stray},
     observe::units,
     store::SchemaName,
 };
@@ -20,7 +20,9 @@ pub(super) struct Summary {
     pub(super) schema: SchemaName,
     pub(super) chain_id: u64,
     pub(super) is_against_node: bool,
+    pub(super) selection: Selection,
     pub(super) outcome: Outcome,
+    pub(super) strays: Vec<Stray>,
     pub(super) pending: RangeSet,
     pub(super) mended: Option<Mended>,
     pub(super) time: Duration,
@@ -37,6 +39,10 @@ pub(super) struct Mended {
 impl Summary {
     /// As the command leaves it.
     pub(super) fn is_sound(&self) -> bool {
+        self.has_sound_blocks() && self.strays.is_empty()
+    }
+
+    fn has_sound_blocks(&self) -> bool {
         self.mended.as_ref().map_or(&self.outcome.findings, |mended| &mended.remaining).damaged_blocks() == 0
     }
 
@@ -47,15 +53,22 @@ impl Summary {
     pub(super) fn report(&self) -> Report {
         let Outcome { rows, sound_by_level, confirmed, findings } = &self.outcome;
         let verdict = match (findings.damaged_blocks(), &self.mended) {
-            (0, _) => "no damage found".into(),
-            (count, Some(_)) if self.is_sound() => format!("{} repaired", blocks(count)),
+            (0, _) if !self.strays.is_empty() => "rows have outlived their blocks".into(),
+(0, _) => "no damage found".into(),
+            (count, Some(_)) if self.has_sound_blocks() => format!("{} repaired", blocks(count)),
             (count, _) => format!("{} damaged", blocks(count)),
         };
         let mut report = Report::new(format!("schema {}, chain id {}: {verdict}", self.schema, self.chain_id));
         let rows = TABLES.iter().zip(rows).map(|(table, &count)| format!("{} {}", units::count(count), table.name));
         report.line("Read", format_args!("{} in {}", rows.collect::<Vec<_>>().join(", "), units::duration(self.time)));
         for (&level, &count) in sound_by_level {
-            report.line("Passed", format_args!("{} at level {}{}", blocks(count), level.name(), blind_spot(level)));
+            match self.selection {
+                Selection::ALL => report.line("Passed", format_args!("{} at level {}{}", blocks(count), level.name(), blind_spot(level))),
+                _ => report.line("Passed", format_args!("the headers of {}", blocks(count))),
+            }
+        }
+        if self.selection != Selection::ALL {
+            report.line("Not audited", format_args!("the blocks' contents: with DATASETS={}, no root can be recomputed", self.selection));
         }
         if self.is_against_node {
             let passed = sound_by_level.values().sum();
@@ -66,6 +79,7 @@ impl Summary {
             report.line("Not loaded", format_args!("{count} that the sync has yet to store, first {}", Span(&first)));
         }
         list(&mut report, "Found", findings);
+        self.strays.iter().for_each(|Stray { block, detail }| report.line("Found", format_args!("block {block} (stray): {detail}")));
         match &self.mended {
             Some(Mended { refetched, removed, remaining }) => {
                 if *refetched > 0 {
@@ -75,11 +89,11 @@ impl Summary {
                     report.line("Removed", format_args!("the rows of {} outside the stored chain", blocks(*removed)));
                 }
                 list(&mut report, "Remains", remaining);
-                if !self.is_sound() {
+                if !self.has_sound_blocks() {
                     report.line("Next", "`sync` fills a gap; for anything else, look for a trigger that changes rows");
                 }
             }
-            None if !self.is_sound() => report.line("Next", "stop any sync, set RPC_URL, and add --repair"),
+            None if !self.has_sound_blocks() => report.line("Next", "stop any sync, set RPC_URL, and add --repair"),
             None => {}
         }
         report
@@ -101,7 +115,8 @@ impl Summary {
             "confirmed_blocks": self.is_against_node.then_some(confirmed),
             "pending_blocks": self.pending_blocks(),
             "damage": damage_json(findings),
-            "repair": repair,
+            "strays": self.strays,
+"repair": repair,
             "seconds": self.time.as_millis() as f64 / 1e3,
         })
     }

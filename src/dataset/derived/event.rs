@@ -92,7 +92,7 @@ impl Event {
         self.topic == other.topic && indexed(self) == indexed(other)
     }
 
-    pub(super) fn columns(&self) -> Vec<DerivedColumn> {
+    pub fn columns(&self) -> Vec<DerivedColumn> {
         let ours = OURS.map(|(name, sql_type)| (name.to_owned(), sql_type.to_owned()));
         let theirs = self.parameters.iter().map(|parameter| (parameter.column.clone(), parameter.shape.sql_type()));
         ours.into_iter().chain(theirs).map(|(name, sql_type)| DerivedColumn { name, sql_type, nullable: false }).collect()
@@ -105,6 +105,10 @@ impl Event {
         let found = exact.or_else(|| parameters().find(|parameter| names::snake_case(&parameter.name) == names::snake_case(name)));
         let ours = OURS.iter().find(|(ours, _)| *ours == name).map(|&(ours, _)| (ours, None));
         ours.or(found.map(|parameter| (parameter.column.as_str(), Some(parameter.solidity.as_str()))))
+    }
+
+    pub fn address_columns(&self) -> Vec<&str> {
+        self.parameters.iter().filter(|parameter| parameter.solidity == "address").map(|parameter| parameter.column.as_str()).collect()
     }
 
     pub(super) fn is_unbounded(&self, column: &str) -> bool {

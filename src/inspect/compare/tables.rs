@@ -7,7 +7,6 @@ use tokio_postgres::types::Type;
 
 use super::{Side, Sides};
 use crate::{
-    dataset::TABLES,
     inspect::view::{Result, View},
     store::quote,
 };
@@ -60,10 +59,9 @@ pub(super) async fn in_common(views: &Sides<View>) -> Result<(Vec<Table>, Vec<Sc
 }
 
 async fn read(view: &View) -> Result<BTreeMap<String, Table>> {
-    let sql = format!(include_str!("sql/columns.sql"), schema = view.schema().quoted());
-    let (schema, known) = (view.schema().as_str(), TABLES.map(|table| table.name));
+    let (sql, schema, known) = (include_str!("sql/columns.sql"), view.schema().as_str(), view.whole_tables().await?);
     let mut tables = BTreeMap::new();
-    for row in view.query(&sql, &[(&schema, Type::NAME), (&known.as_slice(), Type::NAME_ARRAY)]).await? {
+    for row in view.query(sql, &[(&schema, Type::NAME), (&known.as_slice(), Type::NAME_ARRAY)]).await? {
         let new = || Table { name: row.get(0), block_column: row.get(1), columns: Vec::new() };
         let column =
             Column { name: row.get(2), sql_type: row.get(3), is_built_in: row.get(4), is_in_primary_key: row.get(5) };

@@ -1,5 +1,8 @@
 //! What a schema holds, and what its sync is doing. The fields are those of `status --json`.
 
+mod derived;
+
+pub use derived::{DerivedStatus, HandlerStatus};
 use serde::Serialize;
 use tokio_postgres::Client;
 
@@ -19,7 +22,8 @@ impl Overview {
     pub async fn read(client: &Client, schemas: &[SchemaName]) -> Result<Self> {
         let mut chains = Vec::new();
         for schema in schemas {
-            if let Some(status) = Status::without_tables(client, schema).await? {
+            if let Some(mut status) = Status::without_tables(client, schema).await? {
+                derived::count_undecoded(client, schema, &mut status.derived).await?;
                 chains.push(Status { tables: tables(client, schema).await?, ..status });
             }
         }
@@ -33,6 +37,8 @@ pub struct Status {
     pub chain_id: u64,
     /// `loading`, `indexing` or `indexed`.
     pub state: &'static str,
+    /// The chain's own tables that it fills.
+    pub datasets: Vec<&'static str>,
     pub start_block: u64,
     pub start_is_pruned: bool,
     pub stored_height: Option<u64>,
@@ -44,6 +50,8 @@ pub struct Status {
     /// `None` unless a sync is running.
     pub sync: Option<Running>,
     pub tables: Vec<TableSize>,
+    pub derived: Vec<DerivedStatus>,
+    pub handlers: Vec<HandlerStatus>,
     #[serde(skip)]
     pub held: Inventory,
 }
@@ -102,6 +110,7 @@ impl Status {
             schema: schema.as_str().into(),
             chain_id: held.chain.id,
             state: held.chain.phase.name(),
+            datasets: held.chain.selection.names(),
             start_block: start.block,
             start_is_pruned: start.is_pruned,
             stored_height: stored.last(),
@@ -114,6 +123,8 @@ impl Status {
             reorgs: number_at(&client.query_one(&reorgs, &[]).await?, 0),
             sync: Heartbeat::read(client, schema).await?.map(running),
             tables: Vec::new(),
+            derived: derived::tables(client, schema).await?,
+            handlers: derived::handlers(client, schema).await?,
             held,
         }))
     }
@@ -126,12 +137,13 @@ impl Status {
             (self.held.chain.phase != Phase::Indexed).then(|| "the indexes are not built yet".into()),
             self.invalid_indexes.first().map(|name| format!("index {name} is not valid")),
         ];
-        reasons.into_iter().flatten().collect()
+        let derived = self.derived.iter().map(DerivedStatus::pending).chain(self.handlers.iter().map(HandlerStatus::pending));
+        reasons.into_iter().chain(derived).flatten().collect()
     }
 }
 
 async fn tables(client: &Client, schema: &SchemaName) -> Result<Vec<TableSize>> {
-    let rows = client.query(include_str!("sizes.sql"), &[&schema.as_str()]).await?;
+    let rows = client.query(&format!(include_str!("sizes.sql"), schema = schema.quoted()), &[&schema.as_str()]).await?;
     let size = |row: &tokio_postgres::Row| TableSize {
         name: row.get(0),
         estimated_rows: number_at(row, 1),

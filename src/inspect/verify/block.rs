@@ -2,7 +2,7 @@
 
 use super::{Kind, Problem};
 use crate::{
-    chain::{Check, Failure, Head, Level, Profile, Verifier},
+    chain::{Check, Failure, Head, Level, Profile, Verifier, consensus},
     dataset::{Flaw, Segment, StoredBlock},
 };
 
@@ -36,6 +36,15 @@ pub(super) fn check(
     let encoded = Segment::encode(&[as_stored]).map_err(|error| Problem::new(Kind::Malformed, error.to_string()))?;
     rows.compare(&encoded)?;
     Ok(sound)
+}
+
+/// Counts as `structure`, since the block's contents are not looked at.
+pub(super) fn check_header(stored: &StoredBlock, recorded: Level) -> Result<Sound, Problem> {
+    let block = stored.rows()?.block()?;
+    if recorded > Level::Structure && consensus::block_hash(&block.header) != block.hash {
+        return Err(Problem::new(Kind::Mismatch, "the header does not give the block's hash"));
+    }
+    Ok(Sound { head: block.head(), level: Level::Structure })
 }
 
 impl From<Flaw> for Problem {

@@ -4,6 +4,7 @@
 mod block;
 mod findings;
 mod plan;
+mod strays;
 mod walk;
 mod witness;
 
@@ -21,11 +22,12 @@ use rayon::prelude::*;
 use tokio::{task::JoinSet, time::Instant};
 
 pub use findings::{Finding, Findings, Kind, Problem};
+pub use strays::{Stray, strays};
 pub use witness::Witness;
 
 use crate::{
     chain::{Blocks, Level, Profile, RangeSet},
-    dataset::{PerTable, StoredBlock},
+    dataset::{PerTable, Selection, StoredBlock, TABLES},
     observe::units,
     runtime::{Backoff, cpu},
     store::{Ledger, Overview, Phase, Reader, SchemaName, connection::Database},
@@ -91,6 +93,8 @@ pub struct Auditor {
     pub database: Database,
     pub schema: SchemaName,
     pub profile: Profile,
+    /// Roots need all the tables, so with fewer only the headers are audited.
+    pub selection: Selection,
     /// Blocks are held to this level where the ledger records a lower one.
     pub least_level: Option<Level>,
     pub witness: Option<Arc<Witness>>,
@@ -140,7 +144,10 @@ impl Auditor {
     }
 
     fn check(&self, ledger: &Ledger, stored: &StoredBlock) -> Checked {
-        let check = |recorded| block::check(stored, &self.profile, recorded, self.least_level);
+        let check = |recorded| match self.selection {
+            Selection::ALL => block::check(stored, &self.profile, recorded, self.least_level),
+            _ => block::check_header(stored, recorded),
+        };
         let verdict = ledger.entry_of(stored.number).map(|entry| check(entry.level));
         Checked { number: stored.number, rows: stored.counts, verdict }
     }
@@ -172,14 +179,14 @@ impl Audit {
 
     /// Audits as much as one snapshot covers, and returns the next block. A failure costs the reader, and counts nothing.
     async fn audit_start_of(self: &Arc<Self>, chunk: &Blocks, idle: &mut Option<Reader>) -> Result<u64> {
-        let Auditor { database, schema, witness, connections, buffer_bytes, .. } = &self.auditor;
+        let Auditor { database, schema, selection, witness, connections, buffer_bytes, .. } = &self.auditor;
         let reader = match idle.take() {
             Some(reader) => reader,
             None => Reader::connect(database, schema).await?,
         };
         // A connection has two batches, and a block being checked is there three times.
         let bytes = BYTES_PER_BATCH.min(buffer_bytes / (4 * connections));
-        let mut scan = reader.scan(chunk).await?;
+        let mut scan = reader.scan(chunk, if *selection == Selection::ALL { &TABLES } else { &TABLES[..1] }).await?;
         let (blocks, ledger) = (scan.blocks.clone(), Arc::new(std::mem::take(&mut scan.ledger)));
         let (mut outcome, mut sound) = (Outcome::default(), Vec::new());
         let mut walk = Walk::new(blocks.clone(), &ledger, &self.gaps, &mut outcome);

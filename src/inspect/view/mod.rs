@@ -56,6 +56,14 @@ impl View {
         store::inventory(&self.client, &self.schema).await.map_err(|error| self.explain(error))
     }
 
+    /// The tables that have every stored block: the chain's own, and the derived ones that are not being backfilled.
+    pub(super) async fn whole_tables(&self) -> Result<Vec<String>> {
+        let own = self.inventory().await?.map(|held| held.chain.selection.names()).unwrap_or_default();
+        let derived = store::table_states(&self.client, &self.schema).await.map_err(|error| self.explain(error))?;
+        let whole = derived.iter().filter(|table| table.is_configured && table.missing.first().is_none());
+        Ok(own.into_iter().chain(whole.map(|table| &*table.name)).map(str::to_owned).collect())
+    }
+
     /// Planned anew for its values, so that it locks only the partitions that it reads.
     pub(super) async fn query(&self, sql: &str, parameters: &Parameters<'_>) -> Result<Vec<Row>> {
         self.client.query_typed(sql, parameters).await.map_err(|error| self.explain(error.into()))

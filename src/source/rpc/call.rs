@@ -4,6 +4,8 @@ use std::fmt::{self, Write};
 
 use alloy_primitives::B256;
 
+use crate::chain::{Head, LogFilter};
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum BlockId {
     Number(u64),
@@ -11,28 +13,39 @@ pub enum BlockId {
     Finalized,
 }
 
+/// Which blocks `eth_getLogs` is asked about.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Call {
+pub(super) enum Scope {
+    Range { first: u64, last: u64 },
+    /// A node that lacks the block must say so, where it might answer for a range with nothing.
+    Block(Head),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Call<'a> {
     ChainId,
     Header(BlockId),
     Block(u64),
     BlockReceipts(u64),
     Receipt(B256),
+    Logs(Scope, &'a LogFilter),
 }
 
-impl Call {
+impl Call<'_> {
     pub(super) fn method(self) -> &'static str {
         match self {
             Self::ChainId => "eth_chainId",
             Self::Header(_) | Self::Block(_) => "eth_getBlockByNumber",
             Self::BlockReceipts(_) => "eth_getBlockReceipts",
             Self::Receipt(_) => "eth_getTransactionReceipt",
+Self::Logs(..) => "eth_getLogs",
         }
     }
 
     pub(super) fn block(self) -> Option<u64> {
         match self {
             Self::Header(BlockId::Number(number)) | Self::Block(number) | Self::BlockReceipts(number) => Some(number),
+            Self::Logs(Scope::Range { first: number, .. } | Scope::Block(Head { number, .. }), _) => Some(number),
             Self::ChainId | Self::Header(_) | Self::Receipt(_) => None,
         }
     }
@@ -47,12 +60,22 @@ impl Call {
             Self::Block(number) => write!(out, r#""{number:#x}",true"#),
             Self::BlockReceipts(number) => write!(out, r#""{number:#x}""#),
             Self::Receipt(hash) => write!(out, r#""{hash:#x}""#),
+            Self::Logs(scope, LogFilter { addresses, topics }) => {
+                match scope {
+                    Scope::Range { first, last } => write!(out, r#"{{"fromBlock":"{first:#x}","toBlock":"{last:#x}""#),
+                    Scope::Block(Head { hash, .. }) => write!(out, r#"{{"blockHash":"{hash:#x}""#),
+                }?;
+                if !addresses.is_empty() {
+                    write!(out, r#","address":{}"#, list(addresses))?;
+                }
+                write!(out, r#","topics":[{}]}}"#, list(topics))
+            }
         }?;
         out.write_str("]}")
     }
 }
 
-impl fmt::Display for Call {
+impl fmt::Display for Call<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.method())?;
         match (self, self.block()) {
@@ -63,8 +86,12 @@ impl fmt::Display for Call {
     }
 }
 
+fn list(items: &[impl fmt::LowerHex]) -> String {
+    format!("[{}]", items.iter().map(|item| format!(r#""{item:#x}""#)).collect::<Vec<_>>().join(","))
+}
+
 /// Each call's id is its position. A lone call goes bare, for the nodes that take no batches.
-pub(super) fn request_body(calls: &[Call]) -> String {
+pub(super) fn request_body(calls: &[Call<'_>]) -> String {
     let mut body = String::with_capacity(100 * calls.len());
     for (id, call) in calls.iter().enumerate() {
         body.push_str(if id > 0 { "," } else { "" });

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use super::{
     Ceilings, NodeUrl, RpcError,
-    call::{self, Call},
+    call::{self, Call, Scope},
     decode,
     endpoints::{EndpointId, Endpoints, Route, Slot},
     fault::{Fault, FaultKind},
@@ -85,7 +85,7 @@ impl Dispatcher {
     /// One answer for each call, in order.
     pub(super) async fn ask<T: DeserializeOwned + Send + 'static>(
         &self,
-        calls: &[Call],
+        calls: &[Call<'_>],
         route: &Route,
         patience: Patience,
         allowance: &Allowance<'_>,
@@ -125,6 +125,13 @@ impl Dispatcher {
                         {
                             fault.kind = FaultKind::Unsupported;
                         }
+                        // A search that takes too long is narrowed by its caller, rather than repeated.
+                        if let (Call::Logs(Scope::Range { first, last }, _), Err(fault)) = (call, &mut outcome)
+                            && fault.kind == FaultKind::TimedOut
+                            && first < last
+                        {
+                            fault.kind = FaultKind::TooLarge;
+                        }
                         match &outcome {
                             Err(fault) if pending.should_retry(fault, size, failed_whole, patience) => {
                                 self.note_retry(&pending, call, endpoint, fault, patience)?;
@@ -151,7 +158,7 @@ impl Dispatcher {
     async fn fly<T: DeserializeOwned + Send + 'static>(
         &self,
         slot: Slot<'_>,
-        calls: &[Call],
+        calls: &[Call<'_>],
         batch: Vec<Pending>,
         allowance: &Allowance<'_>,
     ) -> Result<Landed<T>, RpcError> {
@@ -194,7 +201,7 @@ impl Dispatcher {
     fn note_retry(
         &self,
         pending: &Pending,
-        call: Call,
+        call: Call<'_>,
         endpoint: EndpointId,
         fault: &Fault,
         patience: Patience,

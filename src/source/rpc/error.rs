@@ -29,7 +29,7 @@ impl Rejection {
     fn advice(&self) -> &'static str {
         match self {
             _ if self.is_absence() => "The node may be pruned or lagging; add one that has the block to RPC_URL.",
-            Self::Verification(Failure { check: Check::Number | Check::ReceiptIdentity, .. }) | Self::Call { .. } => {
+            Self::Verification(Failure { check: Check::Number | Check::ReceiptIdentity | Check::LogFilter, .. }) | Self::Call { .. } => {
                 "Check the node, or add another to RPC_URL."
             }
             Self::Verification(_) => {

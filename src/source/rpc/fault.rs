@@ -62,7 +62,16 @@ const PHRASES: &[(FaultKind, &[&str])] = &[
             "credits",
         ],
     ),
+    (FaultKind::Missing, &["beyond current head"]),
     (FaultKind::TooLarge, &["batch", "too large", "too big", "response size", "returndatalimit", "exceeding limit"]),
+    // Of eth_getLogs.
+    (
+        FaultKind::TooLarge,
+        &[
+            "max block range", "maximum block range", "this block range", "range is too", "max range", "range limit", "ranges over",
+            "limited to a ", "max results", "returned more than", "too many blocks", "exceeds limit",
+        ],
+    ),
     (
         FaultKind::Missing,
         &[
@@ -74,7 +83,6 @@ const PHRASES: &[(FaultKind, &[&str])] = &[
             "receipt not available",
             "unfinalized data",
             "after last accepted block",
-            "beyond current head",
             "out of range",
             "history",
         ],
@@ -248,6 +256,11 @@ mod tests {
             (-32001, "rpc method is not whitelisted", Unsupported),
             (-32600, "Must be authenticated!", Denied),
             (-32000, "historical state 0x12 is not available", Refused),
+            (-32602, "block range extends beyond current head block", Missing),
+            (-32005, "Requested range exceeds maximum RPC range limit", TooLarge),
+            (-32005, "query returned more than 10000 results. Try with this block range [0x1, 0x2]", TooLarge),
+            (-32614, "eth_getLogs is limited to a 10,000 range", TooLarge),
+            (-32602, "query exceeds max results 20000, retry with the range 1-2", TooLarge),
             (-32603, "internal error", Refused),
         ];
         for (code, message, kind) in cases {

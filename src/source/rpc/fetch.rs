@@ -1,10 +1,6 @@
 //! Pairs blocks with their receipts, verifies them, and asks again for those that fail.
 
-use std::{
-    collections::BTreeSet,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{collections::BTreeSet, sync::Arc};
 
 use super::{
     OUTAGE, Rejection, RpcError, RpcSource,
@@ -14,19 +10,15 @@ use super::{
     endpoints::{EndpointId, Route},
     fault::{Fault, FaultKind},
     http::Allowance,
+    retries::Retries,
 };
 use crate::{
     chain::{Block, Blocks, Verified},
-    runtime::{Backoff, Reservation},
+    runtime::Reservation,
 };
 
 /// Several blocks that turn out larger than this are split, so that a jump in weight cannot overrun the buffer.
-const HEAVY: usize = 32 << 20;
-/// With the waits between them, about five seconds: a lagging backend gets time to catch up.
-const ATTEMPTS: u32 = 10;
-/// A node that restarts behind a gateway answers with errors for about this long.
-const PATIENCE_WITH_ERRORS: Duration = Duration::from_secs(45);
-const BETWEEN_ATTEMPTS: Backoff = Backoff { first: Duration::from_millis(20), longest: Duration::from_secs(2) };
+pub const HEAVY: usize = 32 << 20;
 
 /// What became of one block, and which endpoints had a hand in it.
 pub(super) struct Attempt<T> {
@@ -41,41 +33,26 @@ impl RpcSource {
         let mut wanted: Vec<u64> = blocks.collect();
         let allowance = Allowance { reservation, split_above: if wanted.len() > 1 { HEAVY } else { usize::MAX } };
         let mut verified = Vec::with_capacity(wanted.len());
-        let (mut suspects, mut tried, mut failing_since) = (BTreeSet::new(), BTreeSet::new(), None);
-        for round in 1.. {
+        let mut retries = Retries::default();
+        loop {
             let (asked, filled_before) = (wanted.len(), reservation.filled());
-            let attempts = self.attempt(&std::mem::take(&mut wanted), &suspects, &allowance).await?;
+            let attempts = self.attempt(&std::mem::take(&mut wanted), &retries.suspects, &allowance).await?;
             let involved: BTreeSet<_> = attempts.iter().flat_map(|attempt| &attempt.endpoints).copied().collect();
-            let mut blamed = BTreeSet::new();
             for Attempt { number, endpoints, outcome } in attempts {
                 match outcome {
                     Ok(block) => verified.push(block),
                     Err(rejection) => {
-                        let endpoint = self.names(&endpoints);
-                        if let Rejection::Verification(failure) = &rejection {
-                            self.metrics().check_failed(failure.check);
-                        }
-                        tried.extend(&endpoints);
-                        let failing_for = failing_since.get_or_insert_with(Instant::now).elapsed();
-                        let is_worth_more = rejection.is_error() && failing_for < PATIENCE_WITH_ERRORS
-                            || self.dispatcher.endpoints.has_others_than(&tried) && failing_for < OUTAGE;
-                        if round >= ATTEMPTS && !is_worth_more {
-                            return Err(RpcError::Block { number, endpoint, rejection });
-                        }
-                        self.report(number, &endpoint, &rejection, round);
-                        endpoints.iter().for_each(|&id| self.metrics().retried(self.dispatcher.endpoints.name(id)));
-                        blamed.extend(endpoints);
+                        retries.note(self, number, endpoints, rejection)?;
                         wanted.push(number);
                     }
                 }
             }
-            involved.into_iter().for_each(|id| self.dispatcher.endpoints.observe_answer(id, !blamed.contains(&id)));
+            involved.difference(&retries.blamed).for_each(|&id| self.dispatcher.endpoints.observe_answer(id, true));
             if wanted.is_empty() {
                 break;
             }
             reservation.discard((reservation.filled() - filled_before) * wanted.len() / asked);
-            self.dispatcher.endpoints.suspect(&mut suspects, blamed);
-            BETWEEN_ATTEMPTS.wait(round).await;
+            retries.wait(self).await;
         }
         verified.sort_by_key(|block| block.block().header.number);
         Ok(verified)
@@ -98,7 +75,7 @@ impl RpcSource {
     ) -> Result<Vec<Attempt<Verified>>, RpcError> {
         let lacking = self.dispatcher.endpoints.lacking_block_receipts();
         let calls_for = |&number| [Some(Call::Block(number)), lacking.as_ref().map(|_| Call::BlockReceipts(number))];
-        let calls: Vec<Call> = numbers.iter().flat_map(calls_for).flatten().collect();
+        let calls: Vec<Call<'static>> = numbers.iter().flat_map(calls_for).flatten().collect();
         let route = Route::Avoiding(suspects.iter().chain(lacking.iter().flatten()).copied().collect());
         let patience = Patience { outage: OUTAGE, retries: 0 };
         let mut answers = self.dispatcher.ask(&calls, &route, patience, allowance).await?.into_iter();
@@ -125,7 +102,7 @@ impl RpcSource {
         receipts: Option<Answer<BlockPart>>,
     ) -> (Attempt<Block>, Receipts) {
         let wrong_shape = || Fault::new(FaultKind::Malformed, "it is the answer to another call");
-        let rejected = |call: Call, endpoint, fault| {
+        let rejected = |call: Call<'_>, endpoint, fault| {
             let outcome = Err(Rejection::Call { method: call.method(), fault });
             (Attempt { number, endpoints: [endpoint].into(), outcome }, Receipts::Settled)
         };
@@ -165,11 +142,11 @@ impl RpcSource {
         suspects: &BTreeSet<EndpointId>,
         allowance: &Allowance<'_>,
     ) -> Result<(), RpcError> {
-        let calls_for = |attempt: &Attempt<Block>| -> Vec<Call> {
+        let calls_for = |attempt: &Attempt<Block>| -> Vec<Call<'static>> {
             attempt.outcome.iter().flat_map(|block| &block.transactions).map(|tx| Call::Receipt(tx.hash)).collect()
         };
         let short: Vec<_> = attempts.iter_mut().filter(|(_, state)| *state == Receipts::ByHash).collect();
-        let calls: Vec<Call> = short.iter().flat_map(|(attempt, _)| calls_for(attempt)).collect();
+        let calls: Vec<Call<'static>> = short.iter().flat_map(|(attempt, _)| calls_for(attempt)).collect();
         // A block takes hundreds of these calls, too many to repeat because one of them failed.
         let patience = Patience { outage: OUTAGE, retries: 3 };
         let route = Route::Avoiding(suspects.clone());
@@ -187,20 +164,7 @@ impl RpcSource {
         Ok(())
     }
 
-    fn names(&self, endpoints: &BTreeSet<EndpointId>) -> String {
-        endpoints.iter().map(|&id| self.dispatcher.endpoints.name(id)).collect::<Vec<_>>().join(" and ")
     }
-
-    /// Wrong data is always worth a warning; an error or a block that is not there yet only if it lasts.
-    fn report(&self, number: u64, endpoint: &str, rejection: &Rejection, round: u32) {
-        let is_notable = matches!(rejection, Rejection::Verification(_)) || round > 5;
-        if is_notable && self.warning.is_due() {
-            tracing::warn!(block = number, "fetching block {number} again; from {endpoint}, {rejection}");
-        } else {
-            tracing::debug!(block = number, "fetching block {number} again; from {endpoint}, {rejection}");
-        }
-    }
-}
 
 #[derive(PartialEq)]
 enum Receipts {

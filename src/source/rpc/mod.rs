@@ -14,12 +14,15 @@ mod heads;
 mod horizon;
 mod http;
 mod limits;
+mod logs;
 mod node_url;
+mod retries;
 mod subscription;
 
 use std::{sync::Arc, time::Duration};
 
 use futures::future::join_all;
+use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use tokio::task::JoinSet;
 use tracing::Instrument;
@@ -27,9 +30,11 @@ use tracing::Instrument;
 pub use call::BlockId;
 pub use error::{Rejection, RpcError};
 pub use fault::{Fault, FaultKind};
+pub use fetch::HEAVY;
 pub use heads::Heads;
 pub(crate) use http::{client as http_client, retry_after};
 pub use limits::Ceilings;
+pub use logs::FilteredLogs;
 pub use node_url::NodeUrl;
 
 use crate::{
@@ -42,6 +47,7 @@ use decode::{Quantity, WireHead};
 use dispatch::{Answer, Dispatcher, Patience};
 use endpoints::{EndpointId, Route};
 use http::Allowance;
+use limits::BatchSize;
 
 /// Long enough for a node to restart.
 const OUTAGE: Duration = Duration::from_secs(600);
@@ -54,6 +60,8 @@ pub struct RpcSource {
     verifier: Arc<Verifier>,
     ceilings: Ceilings,
     warning: Throttled,
+    /// How many blocks one `eth_getLogs` may span.
+    log_range: Mutex<BatchSize>,
     /// Waits for the endpoints that were down at the start. Ends on drop.
     _latecomers: JoinSet<()>,
 }
@@ -87,7 +95,7 @@ impl RpcSource {
             latecomers.spawn(admit_when_up(Arc::clone(&dispatcher), id, chain).in_current_span());
         }
         let verifier = Arc::new(Verifier { profile: Profile::of(chain), level: Level::Roots });
-        Ok(Self { dispatcher, verifier, ceilings, warning: Throttled::default(), _latecomers: latecomers })
+        Ok(Self { dispatcher, verifier, ceilings, warning: Throttled::default(), log_range: BatchSize::new(logs::LONGEST_RANGE).into(), _latecomers: latecomers })
     }
 
     pub fn verifying(mut self, level: Level) -> Self {
@@ -166,20 +174,20 @@ impl RpcSource {
         }
     }
 
-    async fn ask_header(&self, call: Call, retries: u32) -> Result<Answer<Head>, RpcError> {
+    async fn ask_header(&self, call: Call<'_>, retries: u32) -> Result<Answer<Head>, RpcError> {
         let patience = Patience { outage: OUTAGE, retries };
         let Answer { endpoint, outcome } = ask_one::<WireHead>(&self.dispatcher, call, &Route::ANY, patience).await?;
         Ok(Answer { endpoint, outcome: outcome.map(|head| head.0) })
     }
 
-    fn call_error(&self, call: Call, endpoint: EndpointId, fault: Fault) -> RpcError {
+    fn call_error(&self, call: Call<'_>, endpoint: EndpointId, fault: Fault) -> RpcError {
         RpcError::Call { call: call.to_string(), endpoint: self.dispatcher.endpoints.name(endpoint).into(), fault }
     }
 }
 
 async fn ask_one<T: DeserializeOwned + Send + 'static>(
     dispatcher: &Dispatcher,
-    call: Call,
+    call: Call<'_>,
     route: &Route,
     patience: Patience,
 ) -> Result<Answer<T>, RpcError> {

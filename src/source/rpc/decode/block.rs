@@ -292,7 +292,7 @@ fn unwrap_each<W, T>(items: Vec<W>, unwrap: impl FnMut(W) -> T) -> Vec<T> {
 }
 
 #[derive(Default)]
-struct Topics(ArrayVec<B256, 4>);
+pub(super) struct Topics(pub(super) ArrayVec<B256, 4>);
 
 impl<'de> Deserialize<'de> for Topics {
     fn deserialize<D: Deserializer<'de>>(json: D) -> Result<Self, D::Error> {

@@ -2,6 +2,7 @@
 
 mod block;
 mod hex;
+mod logs;
 mod object;
 
 use std::{fmt, marker::PhantomData};
@@ -14,6 +15,7 @@ use serde_json::value::RawValue;
 
 pub use block::BlockPart;
 pub(super) use block::{WireHead, WireReceipt};
+pub(super) use logs::{FoundLog, Outline, WireFoundLog, WireOutline};
 
 use super::fault::{Fault, FaultKind};
 

@@ -1,4 +1,4 @@
-//! Finds the largest batch an endpoint takes, by bisection.
+//! Finds the largest batch of calls, or range of blocks, that a node takes, by bisection.
 
 use std::time::Duration;
 
@@ -8,7 +8,7 @@ const FIRST_PATIENCE: u32 = 32;
 /// A trial whose request was dropped never reports back.
 const LONGEST_TRIAL: Duration = Duration::from_secs(2);
 
-pub(super) struct BatchSize {
+pub(in crate::source::rpc) struct BatchSize {
     ceiling: usize,
     largest_accepted: usize,
     smallest_refused: Option<usize>,
@@ -19,7 +19,7 @@ pub(super) struct BatchSize {
 }
 
 impl BatchSize {
-    pub(super) fn new(ceiling: usize) -> Self {
+    pub(in crate::source::rpc) fn new(ceiling: usize) -> Self {
         Self {
             ceiling,
             largest_accepted: 1,
@@ -31,7 +31,7 @@ impl BatchSize {
     }
 
     /// How many of the `waiting` calls to send. After a refusal, one request at a time tries a larger size.
-    pub(super) fn take(&mut self, waiting: usize, now: Instant) -> usize {
+    pub(in crate::source::rpc) fn take(&mut self, waiting: usize, now: Instant) -> usize {
         let Some(refused) = self.smallest_refused else { return waiting.min(self.ceiling) };
         let trial = waiting.min(self.largest_accepted.midpoint(refused));
         if trial > self.largest_accepted && self.trial_began.is_none_or(|began| now - began > LONGEST_TRIAL) {
@@ -41,7 +41,7 @@ impl BatchSize {
         waiting.min(self.largest_accepted)
     }
 
-    pub(super) fn accepted(&mut self, calls: usize) {
+    pub(in crate::source::rpc) fn accepted(&mut self, calls: usize) {
         if calls > self.largest_accepted {
             (self.largest_accepted, self.trial_began) = (calls, None);
         }
@@ -56,7 +56,7 @@ impl BatchSize {
     }
 
     /// The node said that the batch or its reply was too large.
-    pub(super) fn refused(&mut self, calls: usize) {
+    pub(in crate::source::rpc) fn refused(&mut self, calls: usize) {
         if calls > 1 {
             if calls <= self.largest_accepted {
                 self.largest_accepted = calls / 2;
@@ -67,13 +67,13 @@ impl BatchSize {
     }
 
     /// Some nodes drop the connection or answer with a vague error, so a size that has never worked is suspect.
-    pub(super) fn failed(&mut self, calls: usize) {
+    pub(in crate::source::rpc) fn failed(&mut self, calls: usize) {
         if calls > self.largest_accepted {
             self.refused(calls);
         }
     }
 
-    pub(super) fn forget(&mut self) {
+    pub(in crate::source::rpc) fn forget(&mut self) {
         (self.smallest_refused, self.successes) = (None, 0);
     }
 }

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use super::fault::{Fault, FaultKind};
 use crate::runtime::Backoff;
-use batch::BatchSize;
+pub(super) use batch::BatchSize;
 use pace::Pace;
 
 const FIRST_WINDOW: usize = 16;

@@ -1,0 +1,39 @@
+//! Rows of event tables, and of handlers' own tables, that have outlived their blocks.
+
+use serde::Serialize;
+use tokio_postgres::Client;
+
+use crate::store::{self, Result, SchemaName, to_sql};
+
+#[derive(Serialize)]
+pub struct Stray {
+    /// The lowest such block.
+    pub block: u64,
+    pub detail: String,
+}
+
+/// In one snapshot, so a running sync causes none.
+pub async fn strays(client: &Client, schema: &SchemaName) -> Result<Vec<Stray>> {
+    client.batch_execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY").await?;
+    let mut strays = Vec::new();
+    for table in store::table_states(client, schema).await?.iter().filter(|table| table.is_configured && table.is_indexed) {
+        let query = format!("SELECT min(block_number) FROM {} WHERE block_number >= $1 AND block_number < $2", schema.qualify(&table.name));
+        for outside in table.loaded.missing(&(0..u64::MAX)) {
+            if let Some(block) = client.query_one(&query, &[&to_sql(outside.start), &to_sql(outside.end)]).await?.get::<_, Option<i64>>(0) {
+                let detail = format!("{} has rows of it, which no sync stored; drop the table, and a sync loads it anew", table.name);
+                strays.push(Stray { block: block.unsigned_abs(), detail });
+                break;
+            }
+        }
+    }
+    for handler in store::handler_states(client, schema).await?.iter().filter(|handler| !handler.owes_unwind) {
+        let advice = format!("mend its unwind, and run `sync --replay {}`", handler.name);
+        let ahead = store::leftover_rows(client, schema, &handler.tables, handler.next_block).await?;
+        if let Some(block) = handler.leftover_from.filter(|&block| block < handler.next_block) {
+            strays.push(Stray { block, detail: format!("handler {} kept rows of it when it was replaced; {advice}", handler.name) });
+        }
+        strays.extend(ahead.into_iter().map(|(table, block)| Stray { block, detail: format!("{table} has rows of it, beyond its handler; {advice}") }));
+    }
+    client.batch_execute("COMMIT").await?;
+    Ok(strays)
+}

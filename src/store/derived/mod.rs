@@ -1,0 +1,94 @@
+//! The tables that are decoded from logs, and which blocks each has.
+//!
+//! A table either follows the chain, and is then written in the chain's own batches and has what the ledger has; or it
+//! keeps its own record of what a backfill has loaded.
+
+mod indexes;
+mod inputs;
+mod registry;
+
+use std::sync::Arc;
+
+use deadpool_postgres::Transaction;
+use tokio_postgres::GenericClient;
+
+use super::{Result, SchemaName, Session, StoreError, number_at, partitions::range_sql, to_sql};
+use crate::chain::{Blocks, RangeSet};
+
+#[derive(Clone, Debug)]
+pub struct TableState {
+    pub name: Arc<str>,
+    pub start_block: u64,
+    pub follows_chain: bool,
+    pub loaded: RangeSet,
+    /// The blocks from its start on that the ledger has and it lacks.
+    pub missing: RangeSet,
+    pub is_configured: bool,
+    pub is_indexed: bool,
+    pub is_filtered: bool,
+}
+
+/// In one snapshot with the ledger.
+pub async fn table_states<C: GenericClient>(client: &C, schema: &SchemaName) -> Result<Vec<TableState>> {
+    let rows = client.query(&format!(include_str!("sql/states.sql"), schema = schema.quoted()), &[]).await?;
+    let state = |row: &tokio_postgres::Row| {
+        let set = |column: usize| {
+            let bounds: Vec<i64> = row.get(column);
+            bounds.as_chunks().0.iter().map(|[start, end]| start.unsigned_abs()..end.unsigned_abs()).collect()
+        };
+        TableState {
+            name: row.get::<_, &str>(0).into(),
+            start_block: number_at(row, 1),
+            follows_chain: row.get(2),
+            loaded: set(3),
+            missing: set(4),
+            is_configured: row.get(5),
+            is_indexed: row.get(6),
+            is_filtered: row.get(7),
+        }
+    };
+    Ok(rows.iter().map(state).collect())
+}
+
+/// Refuses blocks that any of the tables has, so none is loaded twice.
+pub(super) async fn enter_as_loaded(
+    transaction: &Transaction<'_>,
+    names: &[&str],
+    blocks: &Blocks,
+    is_filtered: bool,
+) -> Result<()> {
+    let update = "UPDATE blockhaul_tables SET loaded = loaded + multirange(int8range($2, $3)), is_filtered = is_filtered OR $4
+                  WHERE name = ANY ($1) AND NOT loaded && int8range($2, $3)";
+    let updated = transaction.execute(update, &[&names, &to_sql(blocks.start), &to_sql(blocks.end), &is_filtered]).await?;
+    if updated == names.len() as u64 { Ok(()) } else { Err(StoreError::Superseded) }
+}
+
+impl Session {
+    pub async fn table_states(&self) -> Result<Vec<TableState>> {
+        table_states(&*self.control.lock().await, &self.schema).await
+    }
+
+    /// From now on the chain's batches have these tables, which must lack nothing. No batch may be under way.
+    pub async fn set_followers(&self, names: &[&str]) -> Result<()> {
+        self.control.lock().await.execute(include_str!("sql/set_followers.sql"), &[&names]).await?;
+        Ok(())
+    }
+
+    /// Also from the tables that are no longer configured, which would otherwise keep orphans.
+    pub(super) async fn delete_derived(&self, transaction: &Transaction<'_>, blocks: &Blocks) -> Result<()> {
+        let range = range_sql(blocks);
+        let holders = format!(
+            "UPDATE blockhaul_tables SET loaded = loaded - multirange({range})
+             WHERE coalesce(loaded && {range}, true) RETURNING name, to_regclass(format('%I.%I', $1::text, name)) IS NOT NULL"
+        );
+        let holders = transaction.query(&holders, &[&self.schema.as_str()]).await?;
+        let rows = format!("block_number >= {} AND block_number < {}", to_sql(blocks.start), to_sql(blocks.end));
+        let existing = holders.iter().filter(|holder| holder.get(1));
+        let mut deletions: String = existing.map(|holder| format!("DELETE FROM {} WHERE {rows};", self.schema.qualify(holder.get(0)))).collect();
+        if !holders.is_empty() {
+            deletions += &format!("DELETE FROM blockhaul_undecoded WHERE table_name IN (SELECT name FROM blockhaul_tables) AND {rows}");
+            transaction.batch_execute(&deletions).await?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,195 @@
+//! What a pipeline carries: where its blocks or logs come from, and which tables they become.
+
+use std::{sync::Arc, time::Instant};
+
+use futures::future::try_join_all;
+
+use super::{Context, Result, SyncError, queue::Fetched};
+use crate::{
+    chain::{Block, Blocks, Log, LogFilter, Place, PlacedLog, Verified},
+    dataset::{
+        self, Segment, Selection,
+        derived::{Decoder, DerivedTable},
+    },
+    observe::Work,
+    runtime::{Reservation, cpu},
+    source::rpc::{FilteredLogs, HEAVY, RpcError, RpcSource},
+    store::{Session, StoreError, TableState},
+};
+
+/// Of `logs`. One query over more would be planned as a scan.
+const LONGEST_READ: u64 = 100_000;
+
+enum Origin {
+    /// Whole blocks, for these tables.
+    Blocks(Selection),
+    /// `eth_getLogs`, as the chain itself.
+    NodeLogs { final_end: u64 },
+    /// `eth_getLogs`, for blocks that are stored.
+    NodeBackfill { final_end: u64, session: Arc<Session> },
+    StoredLogs(Arc<Session>),
+}
+
+pub(super) struct Feed {
+    source: Arc<RpcSource>,
+    origin: Origin,
+    decoder: Decoder,
+    filters: Vec<LogFilter>,
+}
+
+impl Feed {
+    /// Whole blocks, and nothing derived.
+    pub(super) fn of_blocks(source: Arc<RpcSource>, selection: Selection) -> Arc<Self> {
+        Self::new(source, Origin::Blocks(selection), Decoder::default())
+    }
+
+    /// The chain from block `from` on, with the tables that follow it now.
+    pub(super) async fn of_chain(context: &Context<'_>, from: u64) -> Result<Arc<Self>> {
+        let states = context.session.table_states().await?;
+        let follows = |table: &&Arc<DerivedTable>| state_of(&states, table).follows_chain;
+        let decoder = decoder(context, context.job.derived.iter().filter(follows).cloned().collect(), from).await?;
+        let origin = match context.job.selection {
+            selection if selection.has_blocks() => Origin::Blocks(selection),
+            _ => Origin::NodeLogs { final_end: context.final_end },
+        };
+        Ok(Self::new(Arc::clone(context.source), origin, decoder))
+    }
+
+    pub(super) async fn of_backfill(context: &Context<'_>, tables: Vec<Arc<DerivedTable>>) -> Result<Arc<Self>> {
+        let session = Arc::clone(context.session);
+        let origin = match context.job.selection.has_logs() {
+            true => Origin::StoredLogs(session),
+            false => Origin::NodeBackfill { final_end: context.final_end, session },
+        };
+        Ok(Self::new(Arc::clone(context.source), origin, decoder(context, tables, u64::MAX).await?))
+    }
+
+    fn new(source: Arc<RpcSource>, origin: Origin, decoder: Decoder) -> Arc<Self> {
+        Arc::new(Self { source, origin, filters: decoder.filters(), decoder })
+    }
+
+    /// Where a fetch ends that would like to have `blocks`.
+    pub(super) fn end_of_fetch(&self, blocks: &Blocks) -> u64 {
+        let most = match self.origin {
+            Origin::NodeLogs { final_end } | Origin::NodeBackfill { final_end, .. } if blocks.start < final_end => {
+                self.source.log_range(blocks.end.min(final_end) - blocks.start)
+            }
+            Origin::StoredLogs(_) => LONGEST_READ,
+            _ => self.source.blocks_per_request(),
+        };
+        blocks.end.min(blocks.start + most)
+    }
+
+    /// More fetches than this would only wait.
+    pub(super) fn most_fetches(&self) -> usize {
+        match &self.origin {
+            // Leaves connections to the writers, and to the tip.
+            Origin::StoredLogs(session) => session.writers(),
+            _ => self.source.most_fetches() + cpu::cores(),
+        }
+    }
+
+    pub(super) async fn fetch(self: Arc<Self>, blocks: Blocks, partition: u64, reservation: Reservation) -> Result<Fetched> {
+        let (metrics, feed) = (self.source.metrics(), Arc::clone(&self));
+        let fetching = async {
+            let encode: Box<dyn FnOnce() -> Result<(Segment, Vec<PlacedLog>)> + Send> = match &self.origin {
+                &Origin::Blocks(selection) => {
+                    let verified = self.linked_blocks(blocks, &reservation).await?;
+                    Box::new(move || {
+                        let logs = verified.iter().map(Verified::block).flat_map(Block::logs);
+                        feed.derive(Segment::encode_only(selection, &verified)?, logs)
+                    })
+                }
+                &Origin::NodeLogs { final_end } => {
+                    let FilteredLogs { heads, logs } = self.node_logs(&blocks, final_end, &reservation).await?;
+                    Box::new(move || feed.derive(Segment::between(&heads)?, borrowed(&logs)))
+                }
+                Origin::NodeBackfill { final_end, session } => {
+                    let FilteredLogs { heads, logs } = self.node_logs(&blocks, *final_end, &reservation).await?;
+                    let theirs = heads[heads.len() - 1];
+                    if session.stored_head(theirs.number).await?.is_some_and(|ours| ours != theirs) {
+                        return Err(SyncError::Forked { block: theirs.number, endpoint: self.source.name() });
+                    }
+                    Box::new(move || feed.derive(Segment::empty(blocks), borrowed(&logs)))
+                }
+                Origin::StoredLogs(session) => {
+                    let most = if blocks.end - blocks.start > 1 { HEAVY } else { usize::MAX };
+                    let rows = session.stored_logs(&blocks, &self.filters, most, &reservation).await?.ok_or(RpcError::Heavy)?;
+                    Box::new(move || {
+                        let logs = dataset::placed_logs(&rows).map_err(|unfit| StoreError::DamagedLogs { blocks: blocks.clone(), column: unfit.column })?;
+                        feed.derive(Segment::empty(blocks), borrowed(&logs))
+                    })
+                }
+            };
+            metrics.on_cpu(encode).await
+        };
+        let (segment, undecided) = metrics.during(Work::Fetch, fetching).await?;
+        let json_bytes = reservation.filled();
+        reservation.settle(segment.size() + undecided.iter().map(|(_, log)| size_of::<PlacedLog>() + log.data.len()).sum::<usize>());
+        Ok(Fetched { segment, undecided, json_bytes, partition, reservation, ready_at: Instant::now() })
+    }
+
+    /// Decodes what had to wait for the blocks before. To be called in their order.
+    pub(super) fn settle(&self, fetched: &mut Fetched) -> Result<()> {
+        if self.decoder.needs_order() {
+            let logs = std::mem::take(&mut fetched.undecided);
+            self.decoder.discover(&logs);
+            fetched.segment.derived = self.decoder.decode(borrowed(&logs))?;
+        }
+        Ok(())
+    }
+
+    /// Returns the logs that must wait too.
+    fn derive<'a>(
+        &self,
+        segment: Segment,
+        logs: impl Iterator<Item = (Place, &'a Log)>,
+    ) -> Result<(Segment, Vec<PlacedLog>)> {
+        if self.decoder.needs_order() {
+            let wanted = logs.filter(|(_, log)| self.decoder.may_want(log));
+            return Ok((segment, wanted.map(|(place, log)| (place, log.clone())).collect()));
+        }
+        Ok((Segment { derived: self.decoder.decode(logs)?, ..segment }, Vec::new()))
+    }
+
+    async fn linked_blocks(&self, blocks: Blocks, reservation: &Reservation) -> Result<Vec<Verified>> {
+        let verified = self.source.fetch(blocks, reservation).await?;
+        match verified.array_windows().find(|[parent, child]| child.block().header.parent_hash != parent.block().hash) {
+            Some([_, child]) => Err(SyncError::BrokenLink { block: child.block().header.number, endpoint: self.source.name() }),
+            None => Ok(verified),
+        }
+    }
+
+    async fn node_logs(&self, blocks: &Blocks, final_end: u64, reservation: &Reservation) -> Result<FilteredLogs> {
+        Ok(self.source.logs(blocks, &self.filters, blocks.end <= final_end, reservation).await?)
+    }
+}
+
+/// Lets the tables that lack nothing be written with the chain. Children are found in order only, and a table that is
+/// still to be indexed would hold up ordered commits meanwhile.
+pub(super) async fn choose_followers(context: &Context<'_>, is_in_order: bool) -> Result<()> {
+    let (states, mut followers) = (context.session.table_states().await?, Vec::new());
+    for table in &context.job.derived {
+        let state = state_of(&states, table);
+        let has_its_children = table.factory().is_none_or(|factory| is_in_order && followers.contains(&factory.parent.name.as_str()));
+        if state.missing.first().is_none() && has_its_children && (state.is_indexed || !is_in_order) {
+            followers.push(table.name.as_str());
+        }
+    }
+    Ok(context.session.set_followers(&followers).await?)
+}
+
+pub(super) fn state_of<'a>(states: &'a [TableState], table: &DerivedTable) -> &'a TableState {
+    states.iter().find(|state| *state.name == table.name).expect("a session begins by registering its tables")
+}
+
+/// Knows the children that were announced below block `end`.
+async fn decoder(context: &Context<'_>, tables: Vec<Arc<DerivedTable>>, end: u64) -> Result<Decoder> {
+    let decoder = Decoder::new(tables);
+    let children = try_join_all(decoder.factories().iter().map(|factory| context.session.children(factory, end))).await?;
+    Ok(decoder.knowing(children))
+}
+
+fn borrowed(logs: &[PlacedLog]) -> impl Iterator<Item = (Place, &Log)> {
+    logs.iter().map(|(place, log)| (*place, log))
+}
