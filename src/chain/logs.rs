@@ -18,7 +18,8 @@ pub type PlacedLog = (Place, Log);
 impl Block {
     pub fn logs(&self) -> impl Iterator<Item = (Place, &Log)> {
         let (block_number, timestamp) = (self.header.number, self.header.timestamp);
-        let logs = self.receipts.iter().flat_map(|receipt| receipt.logs.iter().map(|log| (receipt.transaction_hash, log)));
+        let logs =
+            self.receipts.iter().flat_map(|receipt| receipt.logs.iter().map(|log| (receipt.transaction_hash, log)));
         logs.enumerate().map(move |(log_index, (transaction_hash, log))| {
             (Place { block_number, timestamp, log_index, transaction_hash }, log)
         })

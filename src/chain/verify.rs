@@ -27,7 +27,7 @@ impl Level {
     pub fn name(self) -> &'static str {
         match self {
             Self::FilteredLogs => "filtered_logs",
-Self::Structure => "structure",
+            Self::Structure => "structure",
             Self::RootsExceptReceipts => "roots_except_receipts",
             Self::Roots => "roots",
             Self::Senders => "senders",
@@ -96,7 +96,7 @@ impl fmt::Display for Check {
             Self::Withdrawals => "withdrawals",
             Self::DerivedFields => "derived fields",
             Self::Sender => "sender",
-Self::LogFilter => "log filter",
+            Self::LogFilter => "log filter",
         })
     }
 }

@@ -35,7 +35,13 @@ fn command() -> Command {
                 &[PER_CHAIN, DATABASE, RESOURCES, MONITORING, LOGGING],
             )
             .args(dry_run::arguments())
-.arg(Arg::new("replay").long("replay").value_name("HANDLER").action(ArgAction::Append).help("Unwind this handler, and run it again from the start")),
+            .arg(
+                Arg::new("replay")
+                    .long("replay")
+                    .value_name("HANDLER")
+                    .action(ArgAction::Append)
+                    .help("Unwind this handler, and run it again from the start"),
+            ),
             with(
                 "demo",
                 "Sync a built-in synthetic chain; needs no node and no database",

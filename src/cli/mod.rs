@@ -54,7 +54,8 @@ pub fn main_with(handlers: Vec<Box<dyn Handler>>) -> ExitCode {
         Err(failure) => return failure.report(LogFormat::Pretty),
     };
     let replayed = arguments.try_get_many::<String>("replay").ok().flatten().into_iter().flatten().cloned().collect();
-    let settings = settings.with_handlers(handlers.into_iter().map(|handler| Routine::of(handler.into())).collect(), replayed);
+    let settings =
+        settings.with_handlers(handlers.into_iter().map(|handler| Routine::of(handler.into())).collect(), replayed);
     let console = Console::install(format, level);
     settings.warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
 

@@ -60,8 +60,17 @@ impl Report {
     }
 
     fn tally(&mut self, label: &str, tally: &Tally) {
-        let counts = [(tally.blocks, "blocks"), (tally.transactions, "transactions"), (tally.logs, "logs"), (tally.events, "events")];
-        let counts: Vec<_> = counts.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!("{} {what}", units::count(*count))).collect();
+        let counts = [
+            (tally.blocks, "blocks"),
+            (tally.transactions, "transactions"),
+            (tally.logs, "logs"),
+            (tally.events, "events"),
+        ];
+        let counts: Vec<_> = counts
+            .iter()
+            .filter(|(count, _)| *count > 0)
+            .map(|(count, what)| format!("{} {what}", units::count(*count)))
+            .collect();
         let (time, rates) = (units::duration(tally.time), units::rates(tally.blocks, tally.json_bytes, tally.time));
         self.line(label, format_args!("{} in {time} ({rates})", counts.join(", ")));
     }

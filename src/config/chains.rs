@@ -236,16 +236,24 @@ impl ChainSettings<'_> {
     pub fn job(&self, profile: &Profile) -> Result<Job> {
         let (job, (derived, handlers)) = (self.bare_job(profile)?, self.derivations()?);
         let name = self.name().unwrap_or_default();
-        if let Some(Routine { name: handler, reads, .. }) =
-            self.settings.handlers.iter().find(|own| self.chains == 1 && handlers.iter().all(|routine| routine.name != own.name))
+        if let Some(Routine { name: handler, reads, .. }) = self
+            .settings
+            .handlers
+            .iter()
+            .find(|own| self.chains == 1 && handlers.iter().all(|routine| routine.name != own.name))
         {
-            return Err(ConfigError(format!("handler {handler} reads {}, and {name} lacks that; add the contract to blockhaul.toml", reads.join(" and "))));
+            return Err(ConfigError(format!(
+                "handler {handler} reads {}, and {name} lacks that; add the contract to blockhaul.toml",
+                reads.join(" and ")
+            )));
         }
         if job.selection.has_blocks() {
             return Ok(Job { derived, handlers, ..job });
         }
         let first = derived.iter().map(|table| table.start_block).min().ok_or_else(|| {
-            ConfigError(format!("DATASETS=events stores only contracts' events, and blockhaul.toml has no [[chains.{name}.contracts]]"))
+            ConfigError(format!(
+                "DATASETS=events stores only contracts' events, and blockhaul.toml has no [[chains.{name}.contracts]]"
+            ))
         })?;
         let start_block = job.start_block.or(Some(first).filter(|&first| first > 0));
         // The chain's own tables stay empty, so they need one partition and no indexes.
@@ -265,8 +273,11 @@ impl ChainSettings<'_> {
         derived.extend(self.datasets()?.1.then(|| Arc::new(DerivedTable::token_transfers())));
 
         let names: Vec<_> = derived.iter().map(|table| table.name.as_str()).collect();
-        let mut routines = section.map(|section| handlers::routines(section, folder, &names)).transpose()?.unwrap_or_default();
-        for routine in compiled.iter().filter(|routine| routine.reads.iter().all(|table| names.contains(&table.as_str()))) {
+        let mut routines =
+            section.map(|section| handlers::routines(section, folder, &names)).transpose()?.unwrap_or_default();
+        for routine in
+            compiled.iter().filter(|routine| routine.reads.iter().all(|table| names.contains(&table.as_str())))
+        {
             if routines.iter().any(|other| other.name == routine.name) {
                 return Err(ConfigError(format!("two handlers are named {}; rename one", routine.name)));
             }

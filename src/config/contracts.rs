@@ -33,7 +33,10 @@ pub(super) fn tables(section: Entry<'_>, folder: &Path) -> Result<Vec<Arc<Derive
     for entry in section.get("contracts").map(Entry::items).unwrap_or_default() {
         let contract = Contract::read(entry.allow(KEYS)?, folder)?;
         if contracts.iter().any(|other| other.name == contract.name) {
-            return Err(entry.error(format_args!("another contract is named {} too; rename one, or list both addresses in one", contract.name)));
+            return Err(entry.error(format_args!(
+                "another contract is named {} too; rename one, or list both addresses in one",
+                contract.name
+            )));
         }
         contracts.push(contract);
     }
@@ -41,19 +44,27 @@ pub(super) fn tables(section: Entry<'_>, folder: &Path) -> Result<Vec<Arc<Derive
     let sources = contracts.iter().map(|contract| contract.source(&contracts)).collect::<Result<Vec<_>>>()?;
     sources.iter().flatten().for_each(|source| drop(contracts[source.contract].chosen.insert(source.event)));
 
-    let (mut tables, mut waiting): (Vec<Arc<DerivedTable>>, Vec<_>) = (Vec::new(), contracts.iter().zip(sources).collect());
+    let (mut tables, mut waiting): (Vec<Arc<DerivedTable>>, Vec<_>) =
+        (Vec::new(), contracts.iter().zip(sources).collect());
     while let Some((first, _)) = waiting.first() {
         let factory = |source: &Source| {
             let name = contracts[source.contract].table_name(source.event);
-            Some(Factory { parent: Arc::clone(tables.iter().find(|table| table.name == name)?), column: source.column.clone() })
+            Some(Factory {
+                parent: Arc::clone(tables.iter().find(|table| table.name == name)?),
+                column: source.column.clone(),
+            })
         };
-        let Some(next) = waiting.iter().position(|(_, source)| source.as_ref().is_none_or(|source| factory(source).is_some())) else {
+        let Some(next) =
+            waiting.iter().position(|(_, source)| source.as_ref().is_none_or(|source| factory(source).is_some()))
+        else {
             return Err(first.entry.error(format_args!("the factories of {} lead round in a circle", first.name)));
         };
         let (contract, source) = waiting.remove(next);
         for table in contract.tables(source.as_ref().and_then(factory))? {
             if is_ours(&table.name) || tables.iter().any(|other| other.name == table.name) {
-                return Err(contract.entry.error(format_args!("the table name {} is taken; rename the contract", table.name)));
+                return Err(contract
+                    .entry
+                    .error(format_args!("the table name {} is taken; rename the contract", table.name)));
             }
             tables.push(Arc::new(table));
         }
@@ -80,13 +91,17 @@ impl<'a> Contract<'a> {
         let given = entry.require("name", r#""weth""#)?;
         let name = names::snake_case(given.text()?);
         if !name.starts_with(|first: char| first.is_ascii_lowercase()) || !given.text()?.is_ascii() {
-            return Err(given.error("a contract's name begins its tables' names, so write it in ASCII, starting with a letter"));
+            return Err(
+                given.error("a contract's name begins its tables' names, so write it in ASCII, starting with a letter")
+            );
         }
         let mut contract = Self { entry, name, known: Vec::new(), chosen: BTreeSet::new() };
         let mut refused = Vec::new();
         for file in entry.get("abi").map(Entry::items).unwrap_or_default() {
             let events = abi::events(&file.file(folder)?);
-            for event in events.map_err(|reason| file.error(format_args!("cannot use {}: {reason}", file.text().unwrap_or_default())))? {
+            for event in events.map_err(|reason| {
+                file.error(format_args!("cannot use {}: {reason}", file.text().unwrap_or_default()))
+            })? {
                 match Event::new(&event) {
                     Ok(event) => drop(contract.learn(event)),
                     Err(reason) => refused.push((file, event, reason)),
@@ -99,14 +114,19 @@ impl<'a> Contract<'a> {
         match entry.get("events") {
             Some(wanted) => {
                 for item in wanted.items() {
-                    let is_it = |(_, event, _): &&(_, alloy_json_abi::Event, _)| item.text().is_ok_and(|name| name == event.name);
+                    let is_it = |(_, event, _): &&(_, alloy_json_abi::Event, _)| {
+                        item.text().is_ok_and(|name| name == event.name)
+                    };
                     refused.iter().find(is_it).map_or(Ok(()), |refused| Err(refusal(item, refused)))?;
                     let positions = contract.choose(item)?;
                     contract.chosen.extend(positions);
                 }
             }
             None => {
-                refused.iter().find(|(_, event, _)| !event.anonymous).map_or(Ok(()), |refused| Err(refusal(refused.0, refused)))?;
+                refused
+                    .iter()
+                    .find(|(_, event, _)| !event.anonymous)
+                    .map_or(Ok(()), |refused| Err(refusal(refused.0, refused)))?;
                 contract.chosen = (0..contract.known.len()).collect();
             }
         }
@@ -134,9 +154,12 @@ impl<'a> Contract<'a> {
     /// The known events with a name or a signature; or else the event of that signature.
     fn find(&self, item: Entry<'_>) -> Result<std::result::Result<Vec<usize>, Event>> {
         let text = item.text()?;
-        let those = |is_it: &dyn Fn(&Event) -> bool| -> Vec<usize> { (0..self.known.len()).filter(|&at| is_it(&self.known[at])).collect() };
+        let those = |is_it: &dyn Fn(&Event) -> bool| -> Vec<usize> {
+            (0..self.known.len()).filter(|&at| is_it(&self.known[at])).collect()
+        };
         if text.contains('(') {
-            let given = abi::signature(text).and_then(|event| Event::new(&event)).map_err(|reason| item.error(reason))?;
+            let given =
+                abi::signature(text).and_then(|event| Event::new(&event)).map_err(|reason| item.error(reason))?;
             // Without `indexed`, it is a selector for what the ABI says.
             let found = those(&|known| known.is_like(&given) || given.topic_count == 1 && known.topic == given.topic);
             return Ok(if found.is_empty() { Err(given) } else { Ok(found) });
@@ -144,9 +167,9 @@ impl<'a> Contract<'a> {
         let exact = Some(those(&|known| known.name == text)).filter(|found| !found.is_empty());
         match exact.unwrap_or_else(|| those(&|known| known.name.eq_ignore_ascii_case(text))) {
             found if !found.is_empty() => Ok(Ok(found)),
-            _ if self.entry.get("abi").is_none() && self.known.is_empty() => {
-                Err(item.error(format_args!(r#"{text:.80?} needs an ABI, or its whole signature: "{text:.80}(address indexed dst, uint256 wad)""#)))
-            }
+            _ if self.entry.get("abi").is_none() && self.known.is_empty() => Err(item.error(format_args!(
+                r#"{text:.80?} needs an ABI, or its whole signature: "{text:.80}(address indexed dst, uint256 wad)""#
+            ))),
             _ => {
                 let names = Vec::from_iter(self.known.iter().map(|known| &known.name).collect::<BTreeSet<_>>());
                 Err(item.error(format_args!("{} has no event {text:.80?}; {}", self.name, suggest(text, &names))))
@@ -168,8 +191,13 @@ impl<'a> Contract<'a> {
         let parent = &contracts[contract];
         let event = match parent.find(factory.require("event", r#""PoolCreated""#)?)?.as_deref() {
             Ok(&[event]) => event,
-            Ok(_) => return Err(factory.error(format_args!("{} has several events of that name; give the whole signature", parent.name))),
-            Err(_) => return Err(factory.error(format_args!("{} has no such event; add it to its `events`", parent.name))),
+            Ok(_) => {
+                return Err(factory
+                    .error(format_args!("{} has several events of that name; give the whole signature", parent.name)));
+            }
+            Err(_) => {
+                return Err(factory.error(format_args!("{} has no such event; add it to its `events`", parent.name)));
+            }
         };
         let parameter = factory.require("parameter", r#""pool""#)?.text()?;
         match parent.known[event].column(parameter) {
@@ -177,7 +205,8 @@ impl<'a> Contract<'a> {
             _ => {
                 let event = &parent.known[event];
                 let known = suggest(parameter, &event.address_columns());
-                Err(factory.error(format_args!("{} has no parameter {parameter:.80?} of type address; {known}", event.name)))
+                Err(factory
+                    .error(format_args!("{} has no parameter {parameter:.80?} of type address; {known}", event.name)))
             }
         }
     }
@@ -201,7 +230,9 @@ impl<'a> Contract<'a> {
         let emitters = match (factory, self.entry.get("address")) {
             (Some(factory), _) => Emitters::Children(factory),
             (None, None) => Emitters::Any,
-            (None, Some(list)) if list.items().is_empty() => return Err(list.error("the list of addresses is empty; leave `address` out for any")),
+            (None, Some(list)) if list.items().is_empty() => {
+                return Err(list.error("the list of addresses is empty; leave `address` out for any"));
+            }
             (None, Some(list)) => {
                 let address = |item: Entry<'_>| parse_address(item.text()?).map_err(|reason| item.error(reason));
                 Emitters::Listed(list.items().into_iter().map(address).collect::<Result<_>>()?)
@@ -220,8 +251,10 @@ impl<'a> Contract<'a> {
 
     /// `dst` stands for that parameter of every event that has it, and `Deposit.dst` for one's.
     fn indexed_columns(&self, item: Entry<'_>) -> Result<Vec<(usize, String)>> {
-        let (only, name) = item.text()?.rsplit_once('.').map_or((None, item.text()?), |(event, name)| (Some(event), name));
-        let events = self.chosen.iter().filter(|&&at| only.is_none_or(|only| self.known[at].name.eq_ignore_ascii_case(only)));
+        let (only, name) =
+            item.text()?.rsplit_once('.').map_or((None, item.text()?), |(event, name)| (Some(event), name));
+        let events =
+            self.chosen.iter().filter(|&&at| only.is_none_or(|only| self.known[at].name.eq_ignore_ascii_case(only)));
         let found: Vec<_> = events.filter_map(|&at| Some((at, self.known[at].column(name)?.0.to_owned()))).collect();
         if found.is_empty() {
             let columns = self.chosen.iter().flat_map(|&at| self.known[at].columns()).map(|column| column.name);

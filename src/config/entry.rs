@@ -100,7 +100,11 @@ impl<'a> Entry<'a> {
     pub(super) fn file(self, folder: &Path) -> Result<String> {
         let name = self.text()?;
         let text = values::path(name).and_then(|path| read_text(&folder.join(path)).map_err(|error| error.to_string()));
-        text.map_err(|reason| self.error(format_args!("cannot read {name:.200}: {reason}. Paths start from the folder of blockhaul.toml.")))
+        text.map_err(|reason| {
+            self.error(format_args!(
+                "cannot read {name:.200}: {reason}. Paths start from the folder of blockhaul.toml."
+            ))
+        })
     }
 
     fn members(self) -> impl Iterator<Item = Self> {

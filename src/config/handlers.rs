@@ -21,7 +21,8 @@ pub(super) fn routines(section: Entry<'_>, folder: &Path, derived: &[&str]) -> R
             let file = entry.require(key, &format!(r#""sql/{name}.{key}.sql""#))?;
             let sql = file.file(folder)?;
             match variables.iter().find(|variable| !sql.contains(**variable)) {
-                Some(variable) => Err(file.error(format_args!("{} never uses {variable}, so it would not keep to its blocks", file.text()?))),
+                Some(variable) => Err(file
+                    .error(format_args!("{} never uses {variable}, so it would not keep to its blocks", file.text()?))),
                 None => Ok(sql),
             }
         };
@@ -31,7 +32,10 @@ pub(super) fn routines(section: Entry<'_>, folder: &Path, derived: &[&str]) -> R
             table if derived.contains(&table) => Ok(table.to_owned()),
             table => Err(item.error(format_args!("{table:.80?} is no event table; {}", suggest(table, derived)))),
         };
-        let listed = entry.get("reads").map(|list| list.items().into_iter().map(known).collect::<Result<Vec<_>>>()).transpose()?;
+        let listed = entry
+            .get("reads")
+            .map(|list| list.items().into_iter().map(known).collect::<Result<Vec<_>>>())
+            .transpose()?;
         let all = || derived.iter().map(|&table| table.to_owned());
         let named = |list: Entry<'_>| list.items().into_iter().map(|item| item.text().map(str::to_owned)).collect();
         let mentioned = words(&apply);

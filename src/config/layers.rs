@@ -97,7 +97,9 @@ impl Layer {
             )));
         };
         let allowed = [catalog::PER_CHAIN, &[catalog::CHAIN_ID]].concat();
-        keys.iter().filter(|(key, _)| !is_list(key)).try_for_each(|(key, value)| self.add_key(&name, key, value, &allowed))?;
+        keys.iter()
+            .filter(|(key, _)| !is_list(key))
+            .try_for_each(|(key, value)| self.add_key(&name, key, value, &allowed))?;
         self.sections.push(name);
         Ok(())
     }
@@ -109,7 +111,8 @@ impl Layer {
         value: &toml::Value,
         allowed: &[&catalog::Setting],
     ) -> Result<(), ConfigError> {
-        let line = super::entry::offset_of_key(&self.text, chain, key).map_or(TOML_FILE.into(), |at| place_of(&self.text, at));
+        let line =
+            super::entry::offset_of_key(&self.text, chain, key).map_or(TOML_FILE.into(), |at| place_of(&self.text, at));
         let place = if chain.is_empty() { line } else { format!("{line}, [chains.{chain}]") };
         let name = key.to_uppercase().replace('-', "_");
         if allowed.iter().all(|setting| setting.name != name) {
@@ -183,7 +186,9 @@ fn plain_text(value: &toml::Value) -> Option<String> {
 /// A missing file is an empty one, and so is a folder of that name, such as a Python environment.
 fn read(folder: &Path, name: &str) -> Result<String, ConfigError> {
     match read_text(&folder.join(name)) {
-        Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::IsADirectory) => Ok(String::new()),
+        Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::IsADirectory) => {
+            Ok(String::new())
+        }
         text => text.map_err(|error| ConfigError(format!("cannot read {name}: {error}"))),
     }
 }

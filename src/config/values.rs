@@ -4,7 +4,13 @@ use std::path::PathBuf;
 
 use tracing::level_filters::LevelFilter;
 
-use crate::{chain::Level, dataset::{Selection, TABLES, derived::DerivedTable}, monitor::Listen, observe::LogFormat, source::rpc::NodeUrl};
+use crate::{
+    chain::Level,
+    dataset::{Selection, TABLES, derived::DerivedTable},
+    monitor::Listen,
+    observe::LogFormat,
+    source::rpc::NodeUrl,
+};
 
 /// A value in the wrong place may be a secret, so only short plain words are repeated.
 fn expected(what: &str, text: &str) -> String {

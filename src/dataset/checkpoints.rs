@@ -21,7 +21,11 @@ impl Segment {
     pub fn between(heads: &[Head]) -> Result<Self, EncodeError> {
         let (mut out, first, last) = (RowWriter::default(), heads[0], heads[heads.len() - 1]);
         for head in heads {
-            write_row(&mut out, head).map_err(|Unfit { column }| EncodeError { block: head.number, table: CHECKPOINTS.0.into(), column })?;
+            write_row(&mut out, head).map_err(|Unfit { column }| EncodeError {
+                block: head.number,
+                table: CHECKPOINTS.0.into(),
+                column,
+            })?;
         }
         let (parent_hash, last_hash) = (first.parent_hash, last.hash);
         Ok(Self { parent_hash, last_hash, checkpoints: out.finish(), ..Self::empty(first.number..last.number + 1) })

@@ -45,7 +45,11 @@ impl RowWriter {
     }
 
     /// Adds the row that `cells` writes, or nothing if that fails.
-    pub(super) fn try_row<E>(&mut self, columns: usize, cells: impl FnOnce(&mut Vec<u8>) -> Result<(), E>) -> Result<(), E> {
+    pub(super) fn try_row<E>(
+        &mut self,
+        columns: usize,
+        cells: impl FnOnce(&mut Vec<u8>) -> Result<(), E>,
+    ) -> Result<(), E> {
         let (length, count) = (self.bytes.len(), self.count);
         self.start_row(columns);
         cells(&mut self.bytes).inspect_err(|_| {

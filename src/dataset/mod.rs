@@ -15,9 +15,9 @@ use alloy_primitives::B256;
 use bytes::Bytes;
 
 use crate::chain::{Block, Blocks, Level, Verified};
-use derived::DerivedRows;
-use copy::{RowWriter, Unfit};
 pub use checkpoints::CHECKPOINTS;
+use copy::{RowWriter, Unfit};
+use derived::DerivedRows;
 pub use logs::placed_logs;
 pub use stored::{Flaw, StoredBlock, StoredRows};
 

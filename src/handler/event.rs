@@ -43,7 +43,9 @@ impl Event {
 
     /// Any column, as `tokio_postgres` reads it. `numeric` and `jsonb` come as text.
     pub fn get<'a, T: FromSql<'a>>(&'a self, column: &str) -> Result<T> {
-        self.row.try_get(column).map_err(|error| format!("{}.{column}: {}", self.table, crate::runtime::with_causes(&error)).into())
+        self.row
+            .try_get(column)
+            .map_err(|error| format!("{}.{column}: {}", self.table, crate::runtime::with_causes(&error)).into())
     }
 
     fn digits(&self, column: &str) -> Result<String> {

@@ -34,7 +34,9 @@ impl Routine {
         let (first, last) = (blocks.start, blocks.end - 1);
         match &self.logic {
             Logic::Rust(handler) => handler.apply(transaction, first..=last, events).await,
-            Logic::Sql { apply, .. } => run(transaction, &fill_in(&fill_in(apply, ":first_block", first), ":last_block", last)).await,
+            Logic::Sql { apply, .. } => {
+                run(transaction, &fill_in(&fill_in(apply, ":first_block", first), ":last_block", last)).await
+            }
         }
     }
 

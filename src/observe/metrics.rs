@@ -111,7 +111,13 @@ impl Metrics {
     pub fn committed(&self, segments: &[Segment]) {
         for segment in segments {
             let derived = segment.derived.iter().map(|derived| (derived.table.name.as_str(), &derived.rows));
-            for (table, rows) in TABLES.iter().map(|table| table.name).zip(&segment.rows).chain(derived).filter(|(_, rows)| rows.count > 0) {
+            for (table, rows) in TABLES
+                .iter()
+                .map(|table| table.name)
+                .zip(&segment.rows)
+                .chain(derived)
+                .filter(|(_, rows)| rows.count > 0)
+            {
                 self.counter(ROWS, &[("table", table)]).increment(rows.count);
                 self.counter(WRITTEN, &[("table", table)]).increment(rows.bytes.len() as u64);
             }

@@ -62,7 +62,10 @@ pub(super) async fn take_over(control: &Client, chain_id: u64, selection: Select
         VALUES ($1::text::numeric, $2, $3, $4, 'loading', txid_current())
         ON CONFLICT (singleton) DO UPDATE SET start_block = $2, start_is_pruned = $3, datasets = $4, epoch = excluded.epoch
         RETURNING epoch";
-    Ok(control.query_one(upsert, &[&chain_id.to_string(), &to_sql(start.block), &start.is_pruned, &selection.names()]).await?.get(0))
+    Ok(control
+        .query_one(upsert, &[&chain_id.to_string(), &to_sql(start.block), &start.is_pruned, &selection.names()])
+        .await?
+        .get(0))
 }
 
 impl Session {

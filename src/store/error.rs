@@ -3,7 +3,10 @@ use std::error::Error;
 use tokio_postgres::error::SqlState;
 
 use super::{FORMAT_VERSION, SchemaName, embedded::EmbeddedError};
-use crate::{chain::{Blocks, Span}, runtime::with_causes};
+use crate::{
+    chain::{Blocks, Span},
+    runtime::with_causes,
+};
 
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {

@@ -22,7 +22,7 @@ use super::{
 use crate::{
     chain::Head,
     dataset::{Selection, TABLES},
-handler::Routine,
+    handler::Routine,
     observe::{Metrics, Work},
 };
 
@@ -93,7 +93,13 @@ impl Claim {
 
     /// Records the chain, and shuts out whatever remains of an earlier writer. `connections` is how many statements
     /// of each kind, COPY and index build, may run at once.
-    pub async fn into_session(mut self, chain_id: u64, selection: Selection, start: Start, connections: usize) -> Result<Session> {
+    pub async fn into_session(
+        mut self,
+        chain_id: u64,
+        selection: Selection,
+        start: Start,
+        connections: usize,
+    ) -> Result<Session> {
         self.migrate().await?;
         let epoch = chain_state::take_over(&self.control, chain_id, selection, start).await?;
         let timeout = Some(self.database.connect_timeout());
@@ -112,8 +118,8 @@ impl Claim {
             connections,
             epoch: epoch.into(),
             metrics: Metrics::default(),
-turnstile: RwLock::new(()),
-routines: Vec::new(),
+            turnstile: RwLock::new(()),
+            routines: Vec::new(),
         })
     }
 }
@@ -175,7 +181,7 @@ impl Session {
     }
 
     /// Moves with each unwind, so what was read under one may be stale under the next.
-pub fn epoch(&self) -> i64 {
+    pub fn epoch(&self) -> i64 {
         self.epoch.load(Relaxed)
     }
 

@@ -79,7 +79,8 @@ impl Session {
         let is_sealed = partition.state == PartitionState::Sealed;
         let headers =
             if is_sealed { self.schema.qualify(TABLES[0].name) } else { self.leaf(TABLES[0], partition.blocks.start) };
-        let headers = format!("(SELECT number, hash, parent_hash FROM {headers} UNION ALL TABLE blockhaul_checkpoints) b");
+        let headers =
+            format!("(SELECT number, hash, parent_hash FROM {headers} UNION ALL TABLE blockhaul_checkpoints) b");
         // An entry that is cut through keeps its ends, with the hashes at the cuts: empty where that block is lost too.
         let mut sql = format!(
             "WITH cut AS (DELETE FROM blockhaul_ledger WHERE blocks && {range} RETURNING *)

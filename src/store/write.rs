@@ -9,15 +9,17 @@ use futures::SinkExt;
 use tokio_postgres::error::SqlState;
 
 use super::{
-    Partition, Result, Session, StoreError,
-    derived,
+    Partition, Result, Session, StoreError, derived,
     names::quote,
     notice::{self, Event},
     to_sql,
 };
 use crate::{
     chain::Blocks,
-    dataset::{CHECKPOINTS, Column, Rows, Segment, TABLES, copy, derived::{DerivedRows, UNDECODED}},
+    dataset::{
+        CHECKPOINTS, Column, Rows, Segment, TABLES, copy,
+        derived::{DerivedRows, UNDECODED},
+    },
     observe::Work,
 };
 
@@ -141,13 +143,20 @@ impl Session {
     }
 
     async fn copy_tables(&self, transaction: &Transaction<'_>, batch: &Batch) -> Result<()> {
-        let (segments, names) = (|| batch.segments.iter(), |columns: &'static [Column]| columns.iter().map(|column| column.name));
+        let (segments, names) =
+            (|| batch.segments.iter(), |columns: &'static [Column]| columns.iter().map(|column| column.name));
         for (position, table) in TABLES.iter().enumerate() {
             let target = match batch.target {
                 Target::Partition(first_block) => self.leaf(table, first_block),
                 _ => self.schema.qualify(table.name),
             };
-            copy_rows(transaction, &target, names(table.columns), segments().map(|segment| &segment.rows[position]).collect()).await?;
+            copy_rows(
+                transaction,
+                &target,
+                names(table.columns),
+                segments().map(|segment| &segment.rows[position]).collect(),
+            )
+            .await?;
         }
         for (position, DerivedRows { table, .. }) in batch.last().derived.iter().enumerate() {
             let pieces = segments().map(|segment| &segment.derived[position].rows).collect();
@@ -156,7 +165,13 @@ impl Session {
         }
         let undecoded = segments().flat_map(|segment| &segment.derived).map(|derived| &derived.undecoded).collect();
         copy_rows(transaction, UNDECODED.0, names(UNDECODED.1), undecoded).await?;
-        copy_rows(transaction, CHECKPOINTS.0, names(CHECKPOINTS.1), segments().map(|segment| &segment.checkpoints).collect()).await
+        copy_rows(
+            transaction,
+            CHECKPOINTS.0,
+            names(CHECKPOINTS.1),
+            segments().map(|segment| &segment.checkpoints).collect(),
+        )
+        .await
     }
 }
 

@@ -116,8 +116,10 @@ impl Group {
         let wanted = self.missing.first().unwrap_or_default()..self.missing.last().map_or(0, |last| last + 1);
         let (progress, began) = (chain.progress.aside(), Instant::now());
         let context = Context { progress: &progress, ..chain.clone() };
-        let (feed, needless) = (Feed::of_backfill(&context, self.tables).await?, self.missing.missing(&wanted).into_iter().collect());
-        let mut pipeline = Pipeline::with_feed(&context, Policy::Backfill(epoch), feed, needless, ASSUMED_LOG_WEIGHT).await?;
+        let (feed, needless) =
+            (Feed::of_backfill(&context, self.tables).await?, self.missing.missing(&wanted).into_iter().collect());
+        let mut pipeline =
+            Pipeline::with_feed(&context, Policy::Backfill(epoch), feed, needless, ASSUMED_LOG_WEIGHT).await?;
 
         let step = context.job.backfill_step.filter(|_| tips.is_some());
         let loading = async {
@@ -125,7 +127,9 @@ impl Group {
                 if let Some(tips) = tips.as_mut().filter(|_| step.is_some()) {
                     let _closed_or_still = timeout(STANDSTILL, tips.changed()).await;
                 }
-                pipeline.load(wanted.start..step.map_or(wanted.end, |step| wanted.end.min(start + step)), Mode::Fast).await?;
+                pipeline
+                    .load(wanted.start..step.map_or(wanted.end, |step| wanted.end.min(start + step)), Mode::Fast)
+                    .await?;
             }
             Ok::<_, SyncError>(())
         };

@@ -19,7 +19,9 @@ pub enum SyncError {
         block.saturating_sub(1)
     )]
     BrokenLink { block: u64, endpoint: String },
-    #[error("{endpoint} has another block {block} than the one that is stored, so its logs were not taken. Sync again.")]
+    #[error(
+        "{endpoint} has another block {block} than the one that is stored, so its logs were not taken. Sync again."
+    )]
     Forked { block: u64, endpoint: String },
     /// The caller adds the `rollback` command for `ancestor`.
     #[error(

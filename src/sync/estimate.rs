@@ -84,7 +84,10 @@ impl Estimate {
         let heights = survey::heights(job, source).await?;
         let (mut held, mut hooks) = (None, Hooks::default());
         if let Some(client) = database {
-            (held, hooks) = (store::inventory(client, &job.schema).await?, store::hooks(client, &job.schema, &job.derived_names()).await?);
+            (held, hooks) = (
+                store::inventory(client, &job.schema).await?,
+                store::hooks(client, &job.schema, &job.derived_names()).await?,
+            );
             survey::check_hooks(job, hooks)?;
             if let Some(held) = &held {
                 let genesis = store::stored_head(client, &job.schema, 0).await?;
@@ -120,7 +123,8 @@ impl Estimate {
             assumptions = model.assumptions(fast_route, round_trip.as_millis());
         }
         if job.selection != Selection::ALL || !job.derived.is_empty() {
-            assumptions.push("Rows, disk and time are those of the four default tables, whatever else is configured.".into());
+            assumptions
+                .push("Rows, disk and time are those of the four default tables, whatever else is configured.".into());
         }
         if is_watched && hand_over > 0 {
             assumptions.push("Triggers or a publication make fast sync load into indexed tables.".into());

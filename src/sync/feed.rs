@@ -24,9 +24,14 @@ enum Origin {
     /// Whole blocks, for these tables.
     Blocks(Selection),
     /// `eth_getLogs`, as the chain itself.
-    NodeLogs { final_end: u64 },
+    NodeLogs {
+        final_end: u64,
+    },
     /// `eth_getLogs`, for blocks that are stored.
-    NodeBackfill { final_end: u64, session: Arc<Session> },
+    NodeBackfill {
+        final_end: u64,
+        session: Arc<Session>,
+    },
     StoredLogs(Arc<Session>),
 }
 
@@ -89,7 +94,12 @@ impl Feed {
         }
     }
 
-    pub(super) async fn fetch(self: Arc<Self>, blocks: Blocks, partition: u64, reservation: Reservation) -> Result<Fetched> {
+    pub(super) async fn fetch(
+        self: Arc<Self>,
+        blocks: Blocks,
+        partition: u64,
+        reservation: Reservation,
+    ) -> Result<Fetched> {
         let (metrics, feed) = (self.source.metrics(), Arc::clone(&self));
         let fetching = async {
             let encode: Box<dyn FnOnce() -> Result<(Segment, Vec<PlacedLog>)> + Send> = match &self.origin {
@@ -114,9 +124,15 @@ impl Feed {
                 }
                 Origin::StoredLogs(session) => {
                     let most = if blocks.end - blocks.start > 1 { HEAVY } else { usize::MAX };
-                    let rows = session.stored_logs(&blocks, &self.filters, most, &reservation).await?.ok_or(RpcError::Heavy)?;
+                    let rows = session
+                        .stored_logs(&blocks, &self.filters, most, &reservation)
+                        .await?
+                        .ok_or(RpcError::Heavy)?;
                     Box::new(move || {
-                        let logs = dataset::placed_logs(&rows).map_err(|unfit| StoreError::DamagedLogs { blocks: blocks.clone(), column: unfit.column })?;
+                        let logs = dataset::placed_logs(&rows).map_err(|unfit| StoreError::DamagedLogs {
+                            blocks: blocks.clone(),
+                            column: unfit.column,
+                        })?;
                         feed.derive(Segment::empty(blocks), borrowed(&logs))
                     })
                 }
@@ -125,7 +141,9 @@ impl Feed {
         };
         let (segment, undecided) = metrics.during(Work::Fetch, fetching).await?;
         let json_bytes = reservation.filled();
-        reservation.settle(segment.size() + undecided.iter().map(|(_, log)| size_of::<PlacedLog>() + log.data.len()).sum::<usize>());
+        reservation.settle(
+            segment.size() + undecided.iter().map(|(_, log)| size_of::<PlacedLog>() + log.data.len()).sum::<usize>(),
+        );
         Ok(Fetched { segment, undecided, json_bytes, partition, reservation, ready_at: Instant::now() })
     }
 
@@ -155,7 +173,9 @@ impl Feed {
     async fn linked_blocks(&self, blocks: Blocks, reservation: &Reservation) -> Result<Vec<Verified>> {
         let verified = self.source.fetch(blocks, reservation).await?;
         match verified.array_windows().find(|[parent, child]| child.block().header.parent_hash != parent.block().hash) {
-            Some([_, child]) => Err(SyncError::BrokenLink { block: child.block().header.number, endpoint: self.source.name() }),
+            Some([_, child]) => {
+                Err(SyncError::BrokenLink { block: child.block().header.number, endpoint: self.source.name() })
+            }
             None => Ok(verified),
         }
     }
@@ -171,7 +191,8 @@ pub(super) async fn choose_followers(context: &Context<'_>, is_in_order: bool) -
     let (states, mut followers) = (context.session.table_states().await?, Vec::new());
     for table in &context.job.derived {
         let state = state_of(&states, table);
-        let has_its_children = table.factory().is_none_or(|factory| is_in_order && followers.contains(&factory.parent.name.as_str()));
+        let has_its_children =
+            table.factory().is_none_or(|factory| is_in_order && followers.contains(&factory.parent.name.as_str()));
         if state.missing.first().is_none() && has_its_children && (state.is_indexed || !is_in_order) {
             followers.push(table.name.as_str());
         }
@@ -186,7 +207,8 @@ pub(super) fn state_of<'a>(states: &'a [TableState], table: &DerivedTable) -> &'
 /// Knows the children that were announced below block `end`.
 async fn decoder(context: &Context<'_>, tables: Vec<Arc<DerivedTable>>, end: u64) -> Result<Decoder> {
     let decoder = Decoder::new(tables);
-    let children = try_join_all(decoder.factories().iter().map(|factory| context.session.children(factory, end))).await?;
+    let children =
+        try_join_all(decoder.factories().iter().map(|factory| context.session.children(factory, end))).await?;
     Ok(decoder.knowing(children))
 }
 

@@ -54,9 +54,18 @@ impl Runner<'_> {
             Applied::Blocks(blocks) => {
                 let count = blocks.end - blocks.start;
                 if count >= FIRST_WIDTH && line.is_due() {
-                    tracing::info!(block = blocks.end - 1, "handler {} is at block {}", self.routine.name, blocks.end - 1);
+                    tracing::info!(
+                        block = blocks.end - 1,
+                        "handler {} is at block {}",
+                        self.routine.name,
+                        blocks.end - 1
+                    );
                 }
-                self.width = if began.elapsed() > STEP { count.div_ceil(2) } else { self.width.max(2 * count).min(GREATEST_WIDTH) };
+                self.width = if began.elapsed() > STEP {
+                    count.div_ceil(2)
+                } else {
+                    self.width.max(2 * count).min(GREATEST_WIDTH)
+                };
             }
             // The blocks before the one that fails are applied on the way to finding it.
             Applied::Failed(blocks, _) if blocks.end - blocks.start > 1 => self.width = (blocks.end - blocks.start) / 2,

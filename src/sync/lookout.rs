@@ -38,7 +38,9 @@ async fn look(Context { job, source, progress, .. }: &Context<'_>) -> Result<(),
     if snapshot.stage != Stage::AtTip {
         progress.saw_head(source.latest().await?.number);
     }
-    if let Some(ahead) = progress.unweighed().filter(|_| snapshot.missing >= WORTH_WEIGHING && job.selection.has_blocks()) {
+    if let Some(ahead) =
+        progress.unweighed().filter(|_| snapshot.missing >= WORTH_WEIGHING && job.selection.has_blocks())
+    {
         let mut samples = Vec::new();
         for number in Weights::points(&ahead, SAMPLES) {
             samples.push((number, source.sample_weight(&[number]).await? as f64));

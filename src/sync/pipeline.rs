@@ -82,7 +82,9 @@ impl<'a> Pipeline<'a> {
         for entry in &ledger.entries {
             let ends = [(entry.blocks.start, entry.parent_hash), (entry.blocks.end, entry.last_hash)];
             // Without `blocks`, the hash at which a rollback cut an entry may not be known.
-            for (block, hash) in ends.into_iter().filter(|(_, hash)| !hash.is_zero() || context.job.selection.has_blocks()) {
+            for (block, hash) in
+                ends.into_iter().filter(|(_, hash)| !hash.is_zero() || context.job.selection.has_blocks())
+            {
                 seams.claim(block, hash).map_err(|seam| broken(context.source, seam))?;
             }
         }
@@ -251,7 +253,7 @@ impl<'a> Pipeline<'a> {
             let next_in_order = || run.claimed.missing(&run.wanted).first().map(|gap| gap.start);
             let from = (self.policy == Policy::InOrder).then(next_in_order).flatten();
             let Some(mut fetched) = run.queue.take_run(from, is_urgent) else { break };
-fetched.iter_mut().try_for_each(|fetched| self.feed.settle(fetched))?;
+            fetched.iter_mut().try_for_each(|fetched| self.feed.settle(fetched))?;
 
             let tally = tally(&fetched);
             let is_detached = self.layout.find(fetched[0].partition).is_some_and(|partition| !partition.is_attached);

@@ -28,10 +28,11 @@ pub(super) async fn handle(context: &Context<'_>) -> Result<bool> {
     let (ancestor, depth) = (permit(job, &(first..tip + 1))?, tip + 1 - first);
 
     let partitions = session.partitions().await?;
-    let batches = match fetch_replacements(job, &Feed::of_chain(context, first).await?, &partitions, first..top + 1).await {
-        Err(SyncError::Rpc(RpcError::Block { rejection, .. })) if rejection.is_absence() => return Ok(false),
-        batches => batches?,
-    };
+    let batches =
+        match fetch_replacements(job, &Feed::of_chain(context, first).await?, &partitions, first..top + 1).await {
+            Err(SyncError::Rpc(RpcError::Block { rejection, .. })) if rejection.is_absence() => return Ok(false),
+            batches => batches?,
+        };
     let mut seams = Seams::default();
     let parent = session.stored_head(ancestor).await?;
     let segments = || batches.iter().flat_map(|batch| &batch.segments);

@@ -174,7 +174,7 @@ impl Repair<'_> {
         seams: &mut Seams,
     ) -> Result<u64> {
         let feed = Feed::of_blocks(Arc::clone(source), self.job.selection);
-let batches = reorg::fetch_replacements(self.job, &feed, std::slice::from_ref(partition), blocks).await?;
+        let batches = reorg::fetch_replacements(self.job, &feed, std::slice::from_ref(partition), blocks).await?;
         let mut batch = batches.into_iter().next().expect("the first block is fetched whatever its size");
         if !partition.is_attached {
             batch.target = Target::Partition(partition.blocks.start);

@@ -90,7 +90,9 @@ impl Request<'_> {
         let selection = overview.held.chain.selection;
         let job = Job { schema: schema.clone(), selection, ..chain.bare_job(&profile)? };
         if !selection.has_blocks() && (self.is_against_node || self.repairs) {
-            return Err(Failure::usage(format!("schema {schema} has DATASETS=events, and so no blocks to repair or to hold against a node")));
+            return Err(Failure::usage(format!(
+                "schema {schema} has DATASETS=events, and so no blocks to repair or to hold against a node"
+            )));
         }
         let mut auditor = Auditor {
             database: database.clone(),
@@ -110,10 +112,16 @@ impl Request<'_> {
             }
         }
 
-        let outcome = auditor.run(&selection.has_blocks().then(|| blocks.clone()).into_iter().collect(), &overview).await?;
+        let outcome =
+            auditor.run(&selection.has_blocks().then(|| blocks.clone()).into_iter().collect(), &overview).await?;
         let pending: RangeSet = Holes::of(&overview).pending.within(blocks).into_iter().collect();
         let is_damaged = outcome.findings.damaged_blocks() > 0;
-        if *blocks != (0..OPEN_END) && selection.has_blocks() && outcome.rows[0] == 0 && !is_damaged && pending.first().is_none() {
+        if *blocks != (0..OPEN_END)
+            && selection.has_blocks()
+            && outcome.rows[0] == 0
+            && !is_damaged
+            && pending.first().is_none()
+        {
             let stored = overview.held.ledger.stored();
             let held = stored.first().zip(stored.last()).map_or(0..0, |(first, last)| first..last + 1);
             let schema = &auditor.schema;

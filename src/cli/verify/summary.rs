@@ -54,7 +54,7 @@ impl Summary {
         let Outcome { rows, sound_by_level, confirmed, findings } = &self.outcome;
         let verdict = match (findings.damaged_blocks(), &self.mended) {
             (0, _) if !self.strays.is_empty() => "rows have outlived their blocks".into(),
-(0, _) => "no damage found".into(),
+            (0, _) => "no damage found".into(),
             (count, Some(_)) if self.has_sound_blocks() => format!("{} repaired", blocks(count)),
             (count, _) => format!("{} damaged", blocks(count)),
         };
@@ -63,12 +63,16 @@ impl Summary {
         report.line("Read", format_args!("{} in {}", rows.collect::<Vec<_>>().join(", "), units::duration(self.time)));
         for (&level, &count) in sound_by_level {
             match self.selection {
-                Selection::ALL => report.line("Passed", format_args!("{} at level {}{}", blocks(count), level.name(), blind_spot(level))),
+                Selection::ALL => report
+                    .line("Passed", format_args!("{} at level {}{}", blocks(count), level.name(), blind_spot(level))),
                 _ => report.line("Passed", format_args!("the headers of {}", blocks(count))),
             }
         }
         if self.selection != Selection::ALL {
-            report.line("Not audited", format_args!("the blocks' contents: with DATASETS={}, no root can be recomputed", self.selection));
+            report.line(
+                "Not audited",
+                format_args!("the blocks' contents: with DATASETS={}, no root can be recomputed", self.selection),
+            );
         }
         if self.is_against_node {
             let passed = sound_by_level.values().sum();
@@ -79,7 +83,9 @@ impl Summary {
             report.line("Not loaded", format_args!("{count} that the sync has yet to store, first {}", Span(&first)));
         }
         list(&mut report, "Found", findings);
-        self.strays.iter().for_each(|Stray { block, detail }| report.line("Found", format_args!("block {block} (stray): {detail}")));
+        self.strays
+            .iter()
+            .for_each(|Stray { block, detail }| report.line("Found", format_args!("block {block} (stray): {detail}")));
         match &self.mended {
             Some(Mended { refetched, removed, remaining }) => {
                 if *refetched > 0 {
@@ -116,7 +122,7 @@ impl Summary {
             "pending_blocks": self.pending_blocks(),
             "damage": damage_json(findings),
             "strays": self.strays,
-"repair": repair,
+        "repair": repair,
             "seconds": self.time.as_millis() as f64 / 1e3,
         })
     }

@@ -58,10 +58,14 @@ impl Decoder {
                 match &table.emitters {
                     Emitters::Any => readers.of_any.push(position),
                     Emitters::Listed(addresses) => {
-                        addresses.iter().for_each(|&address| readers.by_address.entry(address).or_default().push(position));
+                        addresses
+                            .iter()
+                            .for_each(|&address| readers.by_address.entry(address).or_default().push(position));
                     }
                     Emitters::Children(factory) => {
-                        let is_same = |known: &Factory| known.parent.name == factory.parent.name && known.column == factory.column;
+                        let is_same = |known: &Factory| {
+                            known.parent.name == factory.parent.name && known.column == factory.column
+                        };
                         let known = decoder.factories.iter().position(is_same);
                         readers.of_children.push((position, known.unwrap_or(decoder.factories.len())));
                         decoder.factories.extend(known.is_none().then(|| factory.clone()));
@@ -94,7 +98,8 @@ impl Decoder {
     /// Select every log that a table may want, and none twice.
     pub fn filters(&self) -> Vec<LogFilter> {
         let (children, needs_order) = (self.children.read(), self.needs_order());
-        let (mut of_anyone, mut of_some, mut addresses) = (BTreeSet::new(), BTreeSet::new(), BTreeSet::<Address>::new());
+        let (mut of_anyone, mut of_some, mut addresses) =
+            (BTreeSet::new(), BTreeSet::new(), BTreeSet::<Address>::new());
         for (&topic, readers) in &self.by_topic {
             let families = || readers.of_children.iter().map(|&(_, factory)| &children[factory]);
             if !readers.of_any.is_empty() || families().any(|family| needs_order || family.len() > MOST_ADDRESSES) {
@@ -108,7 +113,8 @@ impl Decoder {
             of_anyone.append(&mut of_some);
         }
         let filter = |addresses: &[Address], topics: &BTreeSet<B256>| {
-            (!topics.is_empty()).then(|| LogFilter { addresses: addresses.into(), topics: topics.iter().copied().collect() })
+            (!topics.is_empty())
+                .then(|| LogFilter { addresses: addresses.into(), topics: topics.iter().copied().collect() })
         };
         let addresses = Vec::from_iter(addresses);
         let named = addresses.chunks(ADDRESSES_PER_FILTER).map(|addresses| filter(addresses, &of_some));
@@ -125,7 +131,8 @@ impl Decoder {
         let children = &mut *self.children.write();
         for (family, Factory { parent, column }) in self.factories.iter().enumerate() {
             let (Some(position), Rule::Event(event)) = (self.position_of(parent), &parent.rule) else { continue };
-            let cell = parent.columns.iter().position(|other| other.name == *column).expect("the parent has the column");
+            let cell =
+                parent.columns.iter().position(|other| other.name == *column).expect("the parent has the column");
             for (place, log) in logs {
                 let mut row = RowWriter::default();
                 let is_parents = self.readers(place, log, children).any(|reader| reader == position);
@@ -133,7 +140,8 @@ impl Decoder {
                     let row = row.finish().bytes;
                     let mut cells = &row[2..];
                     let address = std::iter::from_fn(|| take_cell(&mut cells)).nth(cell).flatten();
-                    let first = children[family].entry(Address::from_slice(address.expect("the column holds addresses")));
+                    let first =
+                        children[family].entry(Address::from_slice(address.expect("the column holds addresses")));
                     first.and_modify(|first| *first = place.block_number.min(*first)).or_insert(place.block_number);
                 }
             }
@@ -163,12 +171,19 @@ impl Decoder {
 
     fn readers<'a>(&'a self, place: &'a Place, log: &'a Log, children: &'a [Children]) -> impl Iterator<Item = usize> {
         let of_topic = move |readers: &'a Readers| {
-            let is_child = move |family: usize| children[family].get(&log.address).is_some_and(|&first| first <= place.block_number);
-            let of_children = readers.of_children.iter().filter(move |(_, family)| is_child(*family)).map(|(table, _)| table);
+            let is_child = move |family: usize| {
+                children[family].get(&log.address).is_some_and(|&first| first <= place.block_number)
+            };
+            let of_children =
+                readers.of_children.iter().filter(move |(_, family)| is_child(*family)).map(|(table, _)| table);
             readers.of_any.iter().chain(readers.by_address.get(&log.address).into_iter().flatten()).chain(of_children)
         };
         let readers = log.topics.first().and_then(|topic| self.by_topic.get(topic));
-        readers.into_iter().flat_map(of_topic).copied().filter(|&table| self.tables[table].start_block <= place.block_number)
+        readers
+            .into_iter()
+            .flat_map(of_topic)
+            .copied()
+            .filter(|&table| self.tables[table].start_block <= place.block_number)
     }
 
     fn position_of(&self, table: &DerivedTable) -> Option<usize> {
@@ -180,9 +195,11 @@ fn write(table: &DerivedTable, [rows, undecoded]: &mut [RowWriter; 2], place: &P
     match &table.rule {
         Rule::TokenTransfers => token_transfers::write_rows(rows, place, log),
         // Among all contracts, that is another event of the same name. At a named one it is a wrong ABI.
-        Rule::Event(event) if log.topics.len() != event.topic_count && matches!(table.emitters, Emitters::Any) => Ok(()),
-        Rule::Event(event) => {
-            event.write_row(rows, place, log).or_else(|reason| undecoded::write(undecoded, &table.name, place, log, &reason))
+        Rule::Event(event) if log.topics.len() != event.topic_count && matches!(table.emitters, Emitters::Any) => {
+            Ok(())
         }
+        Rule::Event(event) => event
+            .write_row(rows, place, log)
+            .or_else(|reason| undecoded::write(undecoded, &table.name, place, log, &reason)),
     }
 }

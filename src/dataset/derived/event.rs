@@ -95,20 +95,28 @@ impl Event {
     pub fn columns(&self) -> Vec<DerivedColumn> {
         let ours = OURS.map(|(name, sql_type)| (name.to_owned(), sql_type.to_owned()));
         let theirs = self.parameters.iter().map(|parameter| (parameter.column.clone(), parameter.shape.sql_type()));
-        ours.into_iter().chain(theirs).map(|(name, sql_type)| DerivedColumn { name, sql_type, nullable: false }).collect()
+        ours.into_iter()
+            .chain(theirs)
+            .map(|(name, sql_type)| DerivedColumn { name, sql_type, nullable: false })
+            .collect()
     }
 
     /// The column for a parameter's name or its own, and the parameter's Solidity type if it is one's.
     pub fn column(&self, name: &str) -> Option<(&str, Option<&str>)> {
         let parameters = || self.parameters.iter();
         let exact = parameters().find(|parameter| parameter.name == name || parameter.column == name);
-        let found = exact.or_else(|| parameters().find(|parameter| names::snake_case(&parameter.name) == names::snake_case(name)));
+        let found = exact
+            .or_else(|| parameters().find(|parameter| names::snake_case(&parameter.name) == names::snake_case(name)));
         let ours = OURS.iter().find(|(ours, _)| *ours == name).map(|&(ours, _)| (ours, None));
         ours.or(found.map(|parameter| (parameter.column.as_str(), Some(parameter.solidity.as_str()))))
     }
 
     pub fn address_columns(&self) -> Vec<&str> {
-        self.parameters.iter().filter(|parameter| parameter.solidity == "address").map(|parameter| parameter.column.as_str()).collect()
+        self.parameters
+            .iter()
+            .filter(|parameter| parameter.solidity == "address")
+            .map(|parameter| parameter.column.as_str())
+            .collect()
     }
 
     pub(super) fn is_unbounded(&self, column: &str) -> bool {
@@ -121,13 +129,16 @@ impl Event {
             return Err(format!("it has {} topics, not {}", log.topics.len(), self.topic_count));
         }
         let values = self.layout.as_ref().map(|layout| decode(layout, &log.data)).transpose()?;
-        let (mut topics, mut words, mut values) = (log.topics[1..].iter(), log.data.as_chunks::<WORD>().0.iter(), values.iter().flatten());
+        let (mut topics, mut words, mut values) =
+            (log.topics[1..].iter(), log.data.as_chunks::<WORD>().0.iter(), values.iter().flatten());
         out.try_row(OURS.len() + self.parameters.len(), |out| {
             put_place(place, log, out).ok_or("its place does not fit the columns")?;
             for Parameter { column, solidity, shape, is_indexed, .. } in &self.parameters {
                 let put = match shape {
                     Shape::Word(scalar) if *is_indexed => topics.next().map(|topic| scalar.put(topic, out)),
-                    Shape::Word(scalar) if self.layout.is_none() => words.next().map(|word| scalar.put(word.into(), out)),
+                    Shape::Word(scalar) if self.layout.is_none() => {
+                        words.next().map(|word| scalar.put(word.into(), out))
+                    }
                     _ => values.next().map(|value| shape.put(value, out)),
                 };
                 put.ok_or("its data is too short")?.ok_or_else(|| format!("{column} is no {solidity}"))?;
@@ -166,7 +177,10 @@ fn keys(shape: &Shape) -> String {
     match shape {
         Shape::Array(element, _) => keys(element),
         Shape::Tuple(members) => {
-            format!("{{{}}}", members.iter().map(|(key, member)| key.clone() + &keys(member)).collect::<Vec<_>>().join(" "))
+            format!(
+                "{{{}}}",
+                members.iter().map(|(key, member)| key.clone() + &keys(member)).collect::<Vec<_>>().join(" ")
+            )
         }
         _ => String::new(),
     }

@@ -81,7 +81,8 @@ mod tests {
     #[test]
     fn words_are_told_apart_as_people_read_them() {
         let names = ["amount0In", "sqrtPriceX96", "_tokenURI", "ERC20Transfer", "URI", "NFTMinted", "a__b$", "my-pool"];
-        let snake = ["amount0_in", "sqrt_price_x96", "token_uri", "erc20_transfer", "uri", "nft_minted", "a_b", "my_pool"];
+        let snake =
+            ["amount0_in", "sqrt_price_x96", "token_uri", "erc20_transfer", "uri", "nft_minted", "a_b", "my_pool"];
         assert_eq!(names.map(snake_case), snake);
     }
 

@@ -50,11 +50,14 @@ impl Scalar {
             Self::Address => is_zero(&word[..12]).then(|| Value::Bytes(&word[12..])),
             Self::Fixed(length) => is_zero(&word[length..]).then(|| Value::Bytes(&word[..length])),
             Self::Bool => (number() <= U256::ONE).then(|| Value::Bool(word[31] == 1)),
-            Self::Uint(bits) => (number().bit_len() <= bits).then(|| Value::Integer { magnitude: number(), is_negative: false }),
+            Self::Uint(bits) => {
+                (number().bit_len() <= bits).then(|| Value::Integer { magnitude: number(), is_negative: false })
+            }
             Self::Int(bits) => {
                 let signed = I256::from_raw(number());
                 let (magnitude, is_negative) = (signed.unsigned_abs(), signed.is_negative());
-                ((if is_negative { !number() } else { number() }).bit_len() < bits).then_some(Value::Integer { magnitude, is_negative })
+                ((if is_negative { !number() } else { number() }).bit_len() < bits)
+                    .then_some(Value::Integer { magnitude, is_negative })
             }
         }
     }
@@ -75,7 +78,9 @@ impl Scalar {
             Some(..=16) => (Type::INT2, "smallint"),
             Some(..=32) => (Type::INT4, "integer"),
             Some(..=64) => (Type::INT8, "bigint"),
-            Some(width) => return (Type::NUMERIC, format!("numeric({},0)", (U256::MAX >> (257 - width)).to_string().len())),
+            Some(width) => {
+                return (Type::NUMERIC, format!("numeric({},0)", (U256::MAX >> (257 - width)).to_string().len()));
+            }
         };
         (id, name.into())
     }
@@ -110,9 +115,10 @@ impl Shape {
             DynSolType::FixedArray(element, length) => return array(element, Some(*length)),
             DynSolType::Tuple(members) => {
                 let given = (0..members.len()).map(|at| components.get(at).map_or("", |member| &member.name));
-                let shapes = members.iter().enumerate().map(|(at, member)| {
-                    Self::of(member, components.get(at).map_or(&[], |member| &member.components))
-                });
+                let shapes = members
+                    .iter()
+                    .enumerate()
+                    .map(|(at, member)| Self::of(member, components.get(at).map_or(&[], |member| &member.components)));
                 Self::Tuple(names::keys(given).into_iter().zip(shapes.collect::<Result<Vec<_>, _>>()?).collect())
             }
         })
@@ -186,7 +192,9 @@ impl Serialize for Json<'_> {
             },
             Shape::Bytes => json.serialize_str(&hex::encode_prefixed(value.as_bytes().ok_or_else(unfit)?)),
             Shape::String => json.serialize_str(&text(value.as_bytes().ok_or_else(unfit)?)),
-            Shape::Array(element, _) => json.collect_seq(items(value).ok_or_else(unfit)?.iter().map(|item| Json(element, item))),
+            Shape::Array(element, _) => {
+                json.collect_seq(items(value).ok_or_else(unfit)?.iter().map(|item| Json(element, item)))
+            }
             Shape::Tuple(members) => {
                 let mut object = json.serialize_map(None)?;
                 for ((key, member), item) in members.iter().zip(items(value).ok_or_else(unfit)?) {
@@ -217,7 +225,9 @@ pub(super) fn spend(layout: &DynSolType, data: &[u8], budget: &mut usize) -> Opt
     match layout {
         DynSolType::Tuple(types) => members(&mut types.iter(), data),
         DynSolType::FixedArray(element, length) => members(&mut std::iter::repeat_n(&**element, *length), data),
-        DynSolType::Array(element) => members(&mut std::iter::repeat_n(&**element, number(data, 0)?), data.get(WORD..)?),
+        DynSolType::Array(element) => {
+            members(&mut std::iter::repeat_n(&**element, number(data, 0)?), data.get(WORD..)?)
+        }
         _ => budget.checked_sub(number(data, 0)?.div_ceil(WORD)).map(|left| *budget = left),
     }
 }

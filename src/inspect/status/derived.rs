@@ -41,7 +41,8 @@ impl DerivedStatus {
 
 impl HandlerStatus {
     pub fn pending(&self) -> Option<String> {
-        (self.is_configured && (!self.has_caught_up || self.error.is_some())).then(|| format!("handler {} has not caught up", self.name))
+        (self.is_configured && (!self.has_caught_up || self.error.is_some()))
+            .then(|| format!("handler {} has not caught up", self.name))
     }
 }
 

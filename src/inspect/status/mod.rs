@@ -137,7 +137,8 @@ impl Status {
             (self.held.chain.phase != Phase::Indexed).then(|| "the indexes are not built yet".into()),
             self.invalid_indexes.first().map(|name| format!("index {name} is not valid")),
         ];
-        let derived = self.derived.iter().map(DerivedStatus::pending).chain(self.handlers.iter().map(HandlerStatus::pending));
+        let derived =
+            self.derived.iter().map(DerivedStatus::pending).chain(self.handlers.iter().map(HandlerStatus::pending));
         reasons.into_iter().chain(derived).flatten().collect()
     }
 }

@@ -16,11 +16,23 @@ pub struct Stray {
 pub async fn strays(client: &Client, schema: &SchemaName) -> Result<Vec<Stray>> {
     client.batch_execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY").await?;
     let mut strays = Vec::new();
-    for table in store::table_states(client, schema).await?.iter().filter(|table| table.is_configured && table.is_indexed) {
-        let query = format!("SELECT min(block_number) FROM {} WHERE block_number >= $1 AND block_number < $2", schema.qualify(&table.name));
+    for table in
+        store::table_states(client, schema).await?.iter().filter(|table| table.is_configured && table.is_indexed)
+    {
+        let query = format!(
+            "SELECT min(block_number) FROM {} WHERE block_number >= $1 AND block_number < $2",
+            schema.qualify(&table.name)
+        );
         for outside in table.loaded.missing(&(0..u64::MAX)) {
-            if let Some(block) = client.query_one(&query, &[&to_sql(outside.start), &to_sql(outside.end)]).await?.get::<_, Option<i64>>(0) {
-                let detail = format!("{} has rows of it, which no sync stored; drop the table, and a sync loads it anew", table.name);
+            if let Some(block) = client
+                .query_one(&query, &[&to_sql(outside.start), &to_sql(outside.end)])
+                .await?
+                .get::<_, Option<i64>>(0)
+            {
+                let detail = format!(
+                    "{} has rows of it, which no sync stored; drop the table, and a sync loads it anew",
+                    table.name
+                );
                 strays.push(Stray { block: block.unsigned_abs(), detail });
                 break;
             }
@@ -30,9 +42,15 @@ pub async fn strays(client: &Client, schema: &SchemaName) -> Result<Vec<Stray>> 
         let advice = format!("mend its unwind, and run `sync --replay {}`", handler.name);
         let ahead = store::leftover_rows(client, schema, &handler.tables, handler.next_block).await?;
         if let Some(block) = handler.leftover_from.filter(|&block| block < handler.next_block) {
-            strays.push(Stray { block, detail: format!("handler {} kept rows of it when it was replaced; {advice}", handler.name) });
+            strays.push(Stray {
+                block,
+                detail: format!("handler {} kept rows of it when it was replaced; {advice}", handler.name),
+            });
         }
-        strays.extend(ahead.into_iter().map(|(table, block)| Stray { block, detail: format!("{table} has rows of it, beyond its handler; {advice}") }));
+        strays.extend(ahead.into_iter().map(|(table, block)| Stray {
+            block,
+            detail: format!("{table} has rows of it, beyond its handler; {advice}"),
+        }));
     }
     client.batch_execute("COMMIT").await?;
     Ok(strays)

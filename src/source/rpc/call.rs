@@ -16,7 +16,10 @@ pub enum BlockId {
 /// Which blocks `eth_getLogs` is asked about.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Scope {
-    Range { first: u64, last: u64 },
+    Range {
+        first: u64,
+        last: u64,
+    },
     /// A node that lacks the block must say so, where it might answer for a range with nothing.
     Block(Head),
 }
@@ -38,7 +41,7 @@ impl Call<'_> {
             Self::Header(_) | Self::Block(_) => "eth_getBlockByNumber",
             Self::BlockReceipts(_) => "eth_getBlockReceipts",
             Self::Receipt(_) => "eth_getTransactionReceipt",
-Self::Logs(..) => "eth_getLogs",
+            Self::Logs(..) => "eth_getLogs",
         }
     }
 

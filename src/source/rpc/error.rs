@@ -29,9 +29,10 @@ impl Rejection {
     fn advice(&self) -> &'static str {
         match self {
             _ if self.is_absence() => "The node may be pruned or lagging; add one that has the block to RPC_URL.",
-            Self::Verification(Failure { check: Check::Number | Check::ReceiptIdentity | Check::LogFilter, .. }) | Self::Call { .. } => {
-                "Check the node, or add another to RPC_URL."
-            }
+            Self::Verification(Failure {
+                check: Check::Number | Check::ReceiptIdentity | Check::LogFilter, ..
+            })
+            | Self::Call { .. } => "Check the node, or add another to RPC_URL.",
             Self::Verification(_) => {
                 "Add another node to RPC_URL; or, if this chain does not follow Ethereum's rules, set VERIFY=structure."
             }

@@ -68,8 +68,18 @@ const PHRASES: &[(FaultKind, &[&str])] = &[
     (
         FaultKind::TooLarge,
         &[
-            "max block range", "maximum block range", "this block range", "range is too", "max range", "range limit", "ranges over",
-            "limited to a ", "max results", "returned more than", "too many blocks", "exceeds limit",
+            "max block range",
+            "maximum block range",
+            "this block range",
+            "range is too",
+            "max range",
+            "range limit",
+            "ranges over",
+            "limited to a ",
+            "max results",
+            "returned more than",
+            "too many blocks",
+            "exceeds limit",
         ],
     ),
     (

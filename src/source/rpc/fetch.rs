@@ -163,8 +163,7 @@ impl RpcSource {
         }
         Ok(())
     }
-
-    }
+}
 
 #[derive(PartialEq)]
 enum Receipts {

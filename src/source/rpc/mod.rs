@@ -95,7 +95,14 @@ impl RpcSource {
             latecomers.spawn(admit_when_up(Arc::clone(&dispatcher), id, chain).in_current_span());
         }
         let verifier = Arc::new(Verifier { profile: Profile::of(chain), level: Level::Roots });
-        Ok(Self { dispatcher, verifier, ceilings, warning: Throttled::default(), log_range: BatchSize::new(logs::LONGEST_RANGE).into(), _latecomers: latecomers })
+        Ok(Self {
+            dispatcher,
+            verifier,
+            ceilings,
+            warning: Throttled::default(),
+            log_range: BatchSize::new(logs::LONGEST_RANGE).into(),
+            _latecomers: latecomers,
+        })
     }
 
     pub fn verifying(mut self, level: Level) -> Self {

@@ -24,7 +24,8 @@ impl Session {
             (found.get(0), found.get(1), found.get(2), found.get(3));
         if !has_key {
             let key = quote(&key_name(table));
-            self.alter(&format!("ALTER TABLE {relation} ADD PRIMARY KEY USING INDEX {key}, REPLICA IDENTITY DEFAULT")).await?;
+            self.alter(&format!("ALTER TABLE {relation} ADD PRIMARY KEY USING INDEX {key}, REPLICA IDENTITY DEFAULT"))
+                .await?;
         }
         if can_refer && is_valid.is_none() {
             let reference = "FOREIGN KEY (block_number) REFERENCES blocks (number) NOT VALID";
@@ -35,7 +36,9 @@ impl Session {
         }
         if !is_indexed {
             // Autovacuum gets to the other columns within a minute or so.
-            let searched = ["block_number"].into_iter().chain(table.indexed.iter().map(String::as_str).filter(|name| *name != "block_number"));
+            let searched = ["block_number"]
+                .into_iter()
+                .chain(table.indexed.iter().map(String::as_str).filter(|name| *name != "block_number"));
             self.build(format!("ANALYZE {relation} ({})", searched.map(quote).collect::<Vec<_>>().join(", "))).await?;
             let update = format!("UPDATE blockhaul_tables SET is_indexed = true WHERE name = {}", literal(&table.name));
             self.control.lock().await.batch_execute(&update).await?;
@@ -45,7 +48,8 @@ impl Session {
 
     /// Before a bulk load, whose blocks may go into partitions that `blocks` does not have yet.
     pub async fn drop_derived_foreign_keys(&self) -> Result<()> {
-        let query = "SELECT conrelid::regclass::text FROM pg_constraint WHERE conname = $1 AND confrelid = 'blocks'::regclass";
+        let query =
+            "SELECT conrelid::regclass::text FROM pg_constraint WHERE conname = $1 AND confrelid = 'blocks'::regclass";
         let holders = self.control.lock().await.query(query, &[&FOREIGN_KEY]).await?;
         for holder in holders {
             self.alter(&format!("ALTER TABLE {} DROP CONSTRAINT {FOREIGN_KEY}", holder.get::<_, &str>(0))).await?;
@@ -62,13 +66,22 @@ impl Session {
 
         let mut statements = Vec::new();
         if !exists(&key_name(table)) && !existing.iter().any(|index| index.get(1)) {
-            statements.push(format!("CREATE UNIQUE INDEX {} ON {relation} ({})", quote(&key_name(table)), table.primary_key.join(", ")));
+            statements.push(format!(
+                "CREATE UNIQUE INDEX {} ON {relation} ({})",
+                quote(&key_name(table)),
+                table.primary_key.join(", ")
+            ));
         }
         for column in table.columns.iter().filter(|column| table.indexed.contains(&column.name)) {
             // The colon keeps it apart from every table's name, and from other tables' indexes.
             let (name, quoted) = (names::fit(&format!("{}:{}", table.name, column.name)), quote(&column.name));
-            let method = if column.is_unbounded(table) { format!("USING hash ({quoted})") } else { format!("({quoted}, block_number)") };
-            statements.extend((!exists(&name)).then(|| format!("CREATE INDEX {} ON {relation} {method}", quote(&name))));
+            let method = if column.is_unbounded(table) {
+                format!("USING hash ({quoted})")
+            } else {
+                format!("({quoted}, block_number)")
+            };
+            statements
+                .extend((!exists(&name)).then(|| format!("CREATE INDEX {} ON {relation} {method}", quote(&name))));
         }
         Ok(statements)
     }

@@ -25,7 +25,8 @@ impl Session {
     ) -> Result<Option<Bytes>> {
         let logs = TABLES.iter().find(|table| table.name == "logs").expect("it is one of the tables");
         let columns = logs.columns.iter().map(|column| quote(column.name)).collect::<Vec<_>>().join(", ");
-        let (start, end, wanted) = (to_sql(blocks.start), to_sql(blocks.end), filters.iter().map(condition).collect::<Vec<_>>());
+        let (start, end, wanted) =
+            (to_sql(blocks.start), to_sql(blocks.end), filters.iter().map(condition).collect::<Vec<_>>());
         let query = format!(
             "COPY (SELECT {columns} FROM logs WHERE block_number >= {start} AND block_number < {end} AND ({})) TO STDOUT BINARY",
             if wanted.is_empty() { "false".into() } else { wanted.join(" OR ") }
@@ -41,7 +42,8 @@ impl Session {
             rows.extend_from_slice(&piece);
         }
         reservation.settle(rows.len());
-        Ok(Some(Bytes::from(rows).slice(copy::HEADER.len()..)).map(|rows| rows.slice(..rows.len() - copy::TRAILER.len())))
+        Ok(Some(Bytes::from(rows).slice(copy::HEADER.len()..))
+            .map(|rows| rows.slice(..rows.len() - copy::TRAILER.len())))
     }
 
     /// Those that were announced below block `end`.
@@ -51,7 +53,9 @@ impl Session {
         let (client, mut children) = (self.worker().await?, Children::new());
         let mut rows = Box::pin(client.query_raw(&query, [to_sql(end)]).await?);
         while let Some(row) = rows.try_next().await? {
-            let (Ok(address), block) = (Address::try_from(row.get::<_, &[u8]>(0)), number_at(&row, 1)) else { continue };
+            let (Ok(address), block) = (Address::try_from(row.get::<_, &[u8]>(0)), number_at(&row, 1)) else {
+                continue;
+            };
             children.entry(address).and_modify(|first| *first = block.min(*first)).or_insert(block);
         }
         Ok(children)

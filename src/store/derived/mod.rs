@@ -57,9 +57,11 @@ pub(super) async fn enter_as_loaded(
     blocks: &Blocks,
     is_filtered: bool,
 ) -> Result<()> {
-    let update = "UPDATE blockhaul_tables SET loaded = loaded + multirange(int8range($2, $3)), is_filtered = is_filtered OR $4
+    let update =
+        "UPDATE blockhaul_tables SET loaded = loaded + multirange(int8range($2, $3)), is_filtered = is_filtered OR $4
                   WHERE name = ANY ($1) AND NOT loaded && int8range($2, $3)";
-    let updated = transaction.execute(update, &[&names, &to_sql(blocks.start), &to_sql(blocks.end), &is_filtered]).await?;
+    let updated =
+        transaction.execute(update, &[&names, &to_sql(blocks.start), &to_sql(blocks.end), &is_filtered]).await?;
     if updated == names.len() as u64 { Ok(()) } else { Err(StoreError::Superseded) }
 }
 
@@ -84,9 +86,13 @@ impl Session {
         let holders = transaction.query(&holders, &[&self.schema.as_str()]).await?;
         let rows = format!("block_number >= {} AND block_number < {}", to_sql(blocks.start), to_sql(blocks.end));
         let existing = holders.iter().filter(|holder| holder.get(1));
-        let mut deletions: String = existing.map(|holder| format!("DELETE FROM {} WHERE {rows};", self.schema.qualify(holder.get(0)))).collect();
+        let mut deletions: String = existing
+            .map(|holder| format!("DELETE FROM {} WHERE {rows};", self.schema.qualify(holder.get(0))))
+            .collect();
         if !holders.is_empty() {
-            deletions += &format!("DELETE FROM blockhaul_undecoded WHERE table_name IN (SELECT name FROM blockhaul_tables) AND {rows}");
+            deletions += &format!(
+                "DELETE FROM blockhaul_undecoded WHERE table_name IN (SELECT name FROM blockhaul_tables) AND {rows}"
+            );
             transaction.batch_execute(&deletions).await?;
         }
         Ok(())

@@ -15,7 +15,8 @@ impl Session {
     /// Creates the new tables, and empties those whose definition has changed.
     pub async fn register_tables(&self, tables: &[Arc<DerivedTable>], selection: Selection, start: u64) -> Result<()> {
         let names: Vec<_> = tables.iter().map(|table| table.name.as_str()).collect();
-        let left = self.control.lock().await.query(include_str!("sql/retire.sql"), &[&self.schema.as_str(), &names]).await?;
+        let left =
+            self.control.lock().await.query(include_str!("sql/retire.sql"), &[&self.schema.as_str(), &names]).await?;
         for row in left {
             tracing::info!("table {} is no longer configured; it stays, and gets no new rows", row.get::<_, &str>(0));
         }
@@ -30,7 +31,8 @@ impl Session {
         let column = |DerivedColumn { name, sql_type, nullable }: &DerivedColumn| {
             format!("{} {sql_type}{}", quote(name), if *nullable { "" } else { " NOT NULL" })
         };
-        let (definition, columns) = (table.definition(start), table.columns.iter().map(column).collect::<Vec<_>>().join(", "));
+        let (definition, columns) =
+            (table.definition(start), table.columns.iter().map(column).collect::<Vec<_>>().join(", "));
         let query = "SELECT to_regclass($2) IS NOT NULL, definition, columns
                      FROM (SELECT) AS one LEFT JOIN blockhaul_tables ON name = $1";
         let found = self.control.lock().await.query_one(query, &[name, &relation]).await?;
@@ -48,7 +50,9 @@ impl Session {
             (true, _, known) => {
                 tracing::warn!("the event, addresses or start of table {name} have changed, so it is loaded anew");
                 Some(match known == Some(columns.as_str()) {
-                    true => format!("TRUNCATE {relation}; ALTER TABLE {relation} DROP CONSTRAINT IF EXISTS {FOREIGN_KEY};"),
+                    true => {
+                        format!("TRUNCATE {relation}; ALTER TABLE {relation} DROP CONSTRAINT IF EXISTS {FOREIGN_KEY};")
+                    }
                     false => format!("DROP TABLE {relation}; {create}"),
                 })
             }
@@ -56,7 +60,14 @@ impl Session {
         if let Some(renewal) = renewal {
             let [name, definition, columns] = [name, &definition, &columns].map(|text| literal(text));
             let (start, is_filtered) = (to_sql(table.start_block), !selection.has_blocks());
-            let record = format!(include_str!("sql/renew.sql"), name = name, definition = definition, columns = columns, start = start, is_filtered = is_filtered);
+            let record = format!(
+                include_str!("sql/renew.sql"),
+                name = name,
+                definition = definition,
+                columns = columns,
+                start = start,
+                is_filtered = is_filtered
+            );
             self.alter(&(renewal + &record)).await?;
         }
         let is_indexed = self.lacking_indexes(table).await?.is_empty();

@@ -24,7 +24,10 @@ pub(super) async fn affordable_end(
     let mut end = blocks.end;
     for table in tables.iter().filter(|_| blocks.end - blocks.start > 1) {
         let (relation, most) = (schema.qualify(&table.name), MOST_EVENTS / tables.len());
-        let query = format!("SELECT block_number FROM {relation} WHERE {} ORDER BY 1 OFFSET {most} LIMIT 1", within(&(blocks.start..end)));
+        let query = format!(
+            "SELECT block_number FROM {relation} WHERE {} ORDER BY 1 OFFSET {most} LIMIT 1",
+            within(&(blocks.start..end))
+        );
         end = transaction.query_opt(&query, &[]).await?.map_or(end, |row| number_at(&row, 0).max(blocks.start + 1));
     }
     Ok(end)
@@ -39,14 +42,19 @@ pub(super) async fn read(
 ) -> Result<Vec<Event>> {
     let column = |DerivedColumn { name, sql_type, .. }: &DerivedColumn| match sql_type.as_str() {
         "jsonb" => format!("{}::text", quote(name)),
-        numeric if numeric.starts_with("numeric") => format!("{}::text{}", quote(name), if numeric.ends_with("[]") { "[]" } else { "" }),
+        numeric if numeric.starts_with("numeric") => {
+            format!("{}::text{}", quote(name), if numeric.ends_with("[]") { "[]" } else { "" })
+        }
         _ => quote(name),
     };
     let mut events = Vec::new();
     for table in tables {
-        let (columns, name) = (table.columns.iter().map(column).collect::<Vec<_>>().join(", "), Arc::from(table.name.as_str()));
+        let (columns, name) =
+            (table.columns.iter().map(column).collect::<Vec<_>>().join(", "), Arc::from(table.name.as_str()));
         let (relation, key) = (schema.qualify(&table.name), table.primary_key.join(", "));
-        let rows = transaction.query(&format!("SELECT {columns} FROM {relation} WHERE {} ORDER BY {key}", within(blocks)), &[]).await?;
+        let rows = transaction
+            .query(&format!("SELECT {columns} FROM {relation} WHERE {} ORDER BY {key}", within(blocks)), &[])
+            .await?;
         events.extend(rows.into_iter().map(|row| Event { table: Arc::clone(&name), row }));
     }
     if tables.len() > 1 {

@@ -26,7 +26,13 @@ pub enum Applied {
 
 impl Session {
     /// Gives the handler at most `width` of the next blocks. `reads` are the tables that it reads.
-    pub async fn apply_handler(&self, routine: &Routine, reads: &[Arc<DerivedTable>], start: u64, width: u64) -> Result<Applied> {
+    pub async fn apply_handler(
+        &self,
+        routine: &Routine,
+        reads: &[Arc<DerivedTable>],
+        start: u64,
+        width: u64,
+    ) -> Result<Applied> {
         let (_shared, mut client) = (self.turnstile.read().await, self.worker().await?);
         let transaction = client.transaction().await?;
         hold_epoch(&transaction, self.epoch()).await?;
@@ -56,14 +62,17 @@ impl Session {
             }
         }
         let moved_to = (!blocks.is_empty()).then(|| to_sql(blocks.end));
-        transaction.execute(include_str!("sql/advance.sql"), &[&routine.name, &moved_to, &(blocks.end >= tip_end)]).await?;
+        transaction
+            .execute(include_str!("sql/advance.sql"), &[&routine.name, &moved_to, &(blocks.end >= tip_end)])
+            .await?;
         transaction.commit().await?;
         Ok(if blocks.is_empty() { Applied::Nothing } else { Applied::Blocks(blocks) })
     }
 
     /// For `status`.
     pub async fn record_handler_error(&self, routine: &Routine, error: &StoreError) -> Result<()> {
-        let (update, text) = ("UPDATE blockhaul_handlers SET error = $2 WHERE name = $1", error.to_string().replace('\0', " "));
+        let (update, text) =
+            ("UPDATE blockhaul_handlers SET error = $2 WHERE name = $1", error.to_string().replace('\0', " "));
         self.control.lock().await.execute(update, &[&routine.name, &text]).await?;
         Ok(())
     }
@@ -84,9 +93,12 @@ impl Session {
 
     /// A handler that this process does not have is unwound when it next runs.
     pub(super) async fn unwind_handlers(&self, transaction: &Transaction<'_>, first_block: u64) -> Result<()> {
-        let ahead = "UPDATE blockhaul_handlers SET next_block = $1, owes_unwind = true WHERE next_block > $1 RETURNING name";
+        let ahead =
+            "UPDATE blockhaul_handlers SET next_block = $1, owes_unwind = true WHERE next_block > $1 RETURNING name";
         let ahead = transaction.query(ahead, &[&to_sql(first_block)]).await?;
-        for routine in self.routines.iter().rev().filter(|routine| ahead.iter().any(|row| row.get::<_, &str>(0) == routine.name)) {
+        for routine in
+            self.routines.iter().rev().filter(|routine| ahead.iter().any(|row| row.get::<_, &str>(0) == routine.name))
+        {
             self.unwind_handler(transaction, routine, first_block).await?;
         }
         Ok(())
@@ -96,9 +108,15 @@ impl Session {
         let unwound = routine.unwind(transaction, first_block).await;
         unwound.map_err(|error| blame(routine, format!("to unwind block {first_block}"), error))?;
         // Once their blocks have been replaced, such rows would look like any others.
-        let left = leftover_rows::<tokio_postgres::Transaction<'_>>(transaction, &self.schema, &routine.tables, first_block).await?;
+        let left =
+            leftover_rows::<tokio_postgres::Transaction<'_>>(transaction, &self.schema, &routine.tables, first_block)
+                .await?;
         for (table, block) in &left {
-            tracing::warn!(block, "handler {} has left rows of block {block} in {table}, though it was to unwind them", routine.name);
+            tracing::warn!(
+                block,
+                "handler {} has left rows of block {block} in {table}, though it was to unwind them",
+                routine.name
+            );
         }
         let lowest = left.iter().map(|&(_, block)| to_sql(block)).min();
         transaction.execute(include_str!("sql/unwound.sql"), &[&routine.name, &to_sql(first_block), &lowest]).await?;

@@ -33,8 +33,11 @@ impl HandlerState {
 }
 
 pub async fn handler_states(client: &Client, schema: &SchemaName) -> Result<Vec<HandlerState>> {
-    let columns = "name, next_block, owes_unwind, leftover_from, tables, is_configured, has_caught_up, error, unwind_sql";
-    let rows = client.query(&format!("SELECT {columns} FROM {} ORDER BY 1", schema.qualify("blockhaul_handlers")), &[]).await?;
+    let columns =
+        "name, next_block, owes_unwind, leftover_from, tables, is_configured, has_caught_up, error, unwind_sql";
+    let rows = client
+        .query(&format!("SELECT {columns} FROM {} ORDER BY 1", schema.qualify("blockhaul_handlers")), &[])
+        .await?;
     let state = |row: &tokio_postgres::Row| HandlerState {
         name: row.get(0),
         next_block: number_at(row, 1),
@@ -56,10 +59,14 @@ pub async fn leftover_rows<C: GenericClient>(
     names: &[String],
     first_block: u64,
 ) -> Result<Vec<(String, u64)>> {
-    let (query, ours) = (format!(include_str!("sql/own_tables.sql"), schema = schema.quoted()), TABLES.map(|table| table.name));
+    let (query, ours) =
+        (format!(include_str!("sql/own_tables.sql"), schema = schema.quoted()), TABLES.map(|table| table.name));
     let mut found = Vec::new();
     for table in client.query(&query, &[&schema.as_str(), &names, &ours.as_slice()]).await? {
-        let lowest = format!("SELECT min(block_number)::int8 FROM {} WHERE block_number >= $1::int8", schema.qualify(table.get(0)));
+        let lowest = format!(
+            "SELECT min(block_number)::int8 FROM {} WHERE block_number >= $1::int8",
+            schema.qualify(table.get(0))
+        );
         let lowest: Option<i64> = client.query_one(&lowest, &[&to_sql(first_block)]).await?.get(0);
         found.extend(lowest.map(|block| (table.get(0), block.unsigned_abs())));
     }
@@ -69,10 +76,20 @@ pub async fn leftover_rows<C: GenericClient>(
 impl Session {
     /// Those in `replayed` start over, and so do those whose inputs have changed.
     pub async fn register_handlers(&self, tables: &[Arc<DerivedTable>], start: u64, replayed: &[String]) -> Result<()> {
-        let (control, names) = (self.control.lock().await, Vec::from_iter(self.routines.iter().map(|routine| &routine.name)));
-        control.execute("UPDATE blockhaul_handlers SET is_configured = false WHERE name <> ALL ($1) AND is_configured", &[&names]).await?;
+        let (control, names) =
+            (self.control.lock().await, Vec::from_iter(self.routines.iter().map(|routine| &routine.name)));
+        control
+            .execute(
+                "UPDATE blockhaul_handlers SET is_configured = false WHERE name <> ALL ($1) AND is_configured",
+                &[&names],
+            )
+            .await?;
         for Routine { name, reads, tables: own, logic, .. } in &self.routines {
-            let mut inputs: Vec<_> = tables.iter().filter(|table| reads.contains(&table.name)).map(|table| format!("{} {}", table.name, table.definition(start))).collect();
+            let mut inputs: Vec<_> = tables
+                .iter()
+                .filter(|table| reads.contains(&table.name))
+                .map(|table| format!("{} {}", table.name, table.definition(start)))
+                .collect();
             inputs.sort();
             let inputs = hex::encode(keccak256(format!("{start} {inputs:?}")));
             let unwind = if let Logic::Sql { unwind, .. } = logic { Some(unwind) } else { None };

@@ -25,7 +25,9 @@ pub(super) fn header(number: u64, outline: Outline, lower: &BTreeMap<u64, Outlin
 pub(super) fn answers(found: &[FoundLog], blocks: &Blocks, filter: &LogFilter) -> Result<(), Failure> {
     found.iter().try_for_each(|FoundLog { place, log, is_removed, .. }| {
         let holds = blocks.contains(&place.block_number) && filter.matches(log) && !is_removed;
-        ensure(holds, Check::LogFilter, || format!("log {} of block {} is removed, or was not asked for", place.log_index, place.block_number))
+        ensure(holds, Check::LogFilter, || {
+            format!("log {} of block {} is removed, or was not asked for", place.log_index, place.block_number)
+        })
     })
 }
 
@@ -47,11 +49,15 @@ pub(super) fn against_headers(
 }
 
 fn block(logs: &mut [FoundLog], outline: Option<&Outline>, has_blooms: bool) -> Result<(), Failure> {
-    let (hash, timestamp) = outline.map_or((logs[0].block_hash, logs[0].place.timestamp), |it| (it.head.hash, it.timestamp));
-    ensure(logs.iter().all(|log| log.block_hash == hash), Check::LogFilter, || format!("a log is of another block than {hash}"))?;
+    let (hash, timestamp) =
+        outline.map_or((logs[0].block_hash, logs[0].place.timestamp), |it| (it.head.hash, it.timestamp));
+    ensure(logs.iter().all(|log| log.block_hash == hash), Check::LogFilter, || {
+        format!("a log is of another block than {hash}")
+    })?;
     let repeat = logs.array_windows().find(|[left, right]| left.place.log_index == right.place.log_index);
     ensure(repeat.is_none(), Check::LogFilter, || {
-        "two logs have one logIndex. If that is this chain's way, store `logs`, whose positions blockhaul counts itself".into()
+        "two logs have one logIndex. If that is this chain's way, store `logs`, whose positions blockhaul counts itself"
+            .into()
     })?;
     // Some chains leave it empty.
     if let Some(bloom) = outline.and_then(|outline| outline.bloom).filter(|&bloom| has_blooms && bloom != Bloom::ZERO) {

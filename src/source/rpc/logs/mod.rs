@@ -72,13 +72,17 @@ impl RpcSource {
         is_final: bool,
         reservation: &Reservation,
     ) -> Result<FilteredLogs, RpcError> {
-        let allowance = Allowance { reservation, split_above: if blocks.end - blocks.start > 1 { HEAVY } else { usize::MAX } };
+        let allowance =
+            Allowance { reservation, split_above: if blocks.end - blocks.start > 1 { HEAVY } else { usize::MAX } };
         let (mut retries, began) = (Retries::default(), Instant::now());
         loop {
-            let attempt = Attempt { source: self, allowance: &allowance, route: Route::Avoiding(retries.suspects.clone()) };
+            let attempt =
+                Attempt { source: self, allowance: &allowance, route: Route::Avoiding(retries.suspects.clone()) };
             match attempt.run(blocks, filters, is_final).await {
                 Ok(found) => return Ok(found),
-                Err(Setback::Rejected(number, endpoints, rejection)) => retries.note(self, number, endpoints, rejection)?,
+                Err(Setback::Rejected(number, endpoints, rejection)) => {
+                    retries.note(self, number, endpoints, rejection)?
+                }
                 Err(Setback::Failed(RpcError::Outage { .. })) if began.elapsed() < OUTAGE => {}
                 Err(Setback::Failed(RpcError::Shut { .. })) if !self.dispatcher.endpoints.usable().is_empty() => {}
                 Err(Setback::Failed(error)) => return Err(error),
@@ -98,16 +102,23 @@ impl Attempt<'_> {
             true => vec![Scope::Range { first: blocks.start, last: blocks.end - 1 }],
             false => heads.iter().copied().map(Scope::Block).collect(),
         };
-        let searches = scopes.into_iter().flat_map(|scope| filters.iter().map(move |filter| self.search(scope, filter, witness)));
+        let searches =
+            scopes.into_iter().flat_map(|scope| filters.iter().map(move |filter| self.search(scope, filter, witness)));
         let (mut found, mut endpoints) = (Vec::new(), BTreeSet::from([witness]));
         for (logs, asked) in try_join_all(searches).await? {
-            if found.is_empty() { found = logs } else { found.extend(logs) }
+            if found.is_empty() {
+                found = logs
+            } else {
+                found.extend(logs)
+            }
             endpoints.extend(asked);
         }
 
         let times = outlines[&blocks.start].timestamp..=outlines[&(blocks.end - 1)].timestamp;
-        let undated = found.iter().filter(|found| found.place.timestamp == 0 || !times.contains(&found.place.timestamp));
-        let undated: BTreeSet<_> = undated.map(|found| found.place.block_number).filter(|number| !outlines.contains_key(number)).collect();
+        let undated =
+            found.iter().filter(|found| found.place.timestamp == 0 || !times.contains(&found.place.timestamp));
+        let undated: BTreeSet<_> =
+            undated.map(|found| found.place.block_number).filter(|number| !outlines.contains_key(number)).collect();
         if !undated.is_empty() {
             outlines.append(&mut self.outlines(undated).await?.0);
         }
@@ -125,7 +136,8 @@ impl Attempt<'_> {
         for (number, Answer { endpoint, outcome }) in numbers.into_iter().zip(answers) {
             let outline = outcome.map_err(|fault| Rejection::Call { method: calls[0].method(), fault });
             let checked = outline.and_then(|WireOutline(outline)| Ok(check::header(number, outline, &outlines)?));
-            outlines.insert(number, checked.map_err(|rejection| Setback::Rejected(number, [endpoint].into(), rejection))?);
+            outlines
+                .insert(number, checked.map_err(|rejection| Setback::Rejected(number, [endpoint].into(), rejection))?);
         }
         Ok((outlines, witness))
     }
@@ -144,9 +156,15 @@ impl Attempt<'_> {
                 Scope::Range { first, last } => (first..last + 1, &only, WITH_ONE_ENDPOINT),
                 Scope::Block(Head { number, .. }) => (number..number + 1, &self.route, WITH_ANY),
             };
-            let asking = self.source.dispatcher.ask::<Vec<WireFoundLog>>(std::slice::from_ref(&call), route, Patience { retries: 0, ..patience }, self.allowance);
+            let asking = self.source.dispatcher.ask::<Vec<WireFoundLog>>(
+                std::slice::from_ref(&call),
+                route,
+                Patience { retries: 0, ..patience },
+                self.allowance,
+            );
             let Answer { endpoint, outcome } = asking.await?.remove(0);
-            let (count, rejected) = (blocks.clone().count(), |number, rejection| Setback::Rejected(number, [endpoint].into(), rejection));
+            let (count, rejected) =
+                (blocks.clone().count(), |number, rejection| Setback::Rejected(number, [endpoint].into(), rejection));
             endpoints.push(endpoint);
             match outcome {
                 Ok(logs) if !ROUND_COUNTS.contains(&logs.len()) => {
@@ -158,7 +176,9 @@ impl Attempt<'_> {
                 Err(fault) if fault.kind == FaultKind::Missing => {
                     return Err(rejected(blocks.start, Rejection::Call { method: call.method(), fault }));
                 }
-                Err(fault) if count == 1 && fault.kind != FaultKind::TooLarge && matches!(scope, Scope::Range { .. }) => {
+                Err(fault)
+                    if count == 1 && fault.kind != FaultKind::TooLarge && matches!(scope, Scope::Range { .. }) =>
+                {
                     return Err(rejected(blocks.start, Rejection::Call { method: call.method(), fault }));
                 }
                 _ if count == 1 => found.extend(self.through_receipts(blocks, filter).await?),
@@ -166,7 +186,10 @@ impl Attempt<'_> {
                 _ => {
                     self.source.log_range.lock().refused(count);
                     let middle = blocks.start.midpoint(blocks.end);
-                    scopes.extend([(middle, blocks.end), (blocks.start, middle)].map(|(first, end)| Scope::Range { first, last: end - 1 }));
+                    scopes.extend(
+                        [(middle, blocks.end), (blocks.start, middle)]
+                            .map(|(first, end)| Scope::Range { first, last: end - 1 }),
+                    );
                 }
             }
         }
@@ -176,7 +199,8 @@ impl Attempt<'_> {
     /// For one block with more logs than the node will list, or a node that cannot search by hash.
     async fn through_receipts(&self, block: Blocks, filter: &LogFilter) -> Result<Vec<FoundLog>, RpcError> {
         let verified = self.source.fetch(block, self.allowance.reservation).await?.remove(0);
-        let (block_hash, logs) = (verified.block().hash, verified.block().logs().filter(|(_, log)| filter.matches(log)));
+        let (block_hash, logs) =
+            (verified.block().hash, verified.block().logs().filter(|(_, log)| filter.matches(log)));
         Ok(logs.map(|(place, log)| FoundLog { place, block_hash, is_removed: false, log: log.clone() }).collect())
     }
 }
