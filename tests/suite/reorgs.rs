@@ -146,10 +146,10 @@ async fn a_refused_reorg_deletes_nothing_and_prints_a_rollback_command_that_work
         let again = db.sync(&node.url).with(setting.0, setting.1).exits_with(1).await;
         db.assert_clean().await;
 
-        let command: Vec<&str> = again.stderr.lines().last().unwrap().split_whitespace().skip(1).collect();
-        assert_eq!(command, ["rollback", "--block", "136", "--database-schema", &db.schema]);
-        db.blockhaul(&command).exits_with(2).await.says(&["removes blocks 137 to 199 (63 in all)", "--yes"]);
-        db.blockhaul(&[&command[..], &["--yes"]].concat()).succeeds().await;
+        let command = again.stderr.lines().last().unwrap();
+        let pasted = |ending: &str| Blockhaul::of("sh".as_ref(), &["-c", &format!("{command}{ending}")]);
+        pasted("").exits_with(2).await.says(&["removes blocks 137 to 199 (63 in all)", "--yes"]);
+        pasted(" --yes").succeeds().await;
         db.sync(&node.url).with(setting.0, setting.1).with("END_BLOCK", 204).succeeds().await;
         db.assert_holds(&node.chain()).await;
     }
