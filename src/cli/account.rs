@@ -79,6 +79,12 @@ fn search(arguments: &ArgMatches) -> Result<Search> {
 async fn look_up(search: &Search, settings: &Settings) -> Result<Outcome> {
     let database = target::open_existing(settings).await?;
     let (view, held) = target::view(settings, &database).await?;
+    if ["transactions", "logs"].iter().any(|table| !held.chain.selection.names().contains(table)) {
+        let (schema, selection) = (view.schema(), held.chain.selection);
+        return Err(Failure::usage(format!(
+            "an account's history needs transactions and logs, and schema {schema} has DATASETS={selection}"
+        )));
+    }
     Ok(Outcome {
         address: hex::encode_prefixed(search.address),
         chain_id: held.chain.id,

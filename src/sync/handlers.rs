@@ -19,12 +19,9 @@ struct Runner<'a> {
 
 /// Until they have had every block that is ready for them; with `tips`, again at each, until there are no more.
 pub(super) async fn run(context: &Context<'_>, mut tips: Option<Tips>) -> Result<()> {
-    let runner = |routine| {
-        let Routine { reads, .. } = routine;
-        let table = |name| context.job.derived.iter().find(|table| table.name == *name).cloned();
-        Runner { routine, reads: reads.iter().filter_map(|name: &String| table(name)).collect(), width: FIRST_WIDTH }
-    };
-    let (mut runners, line): (Vec<_>, _) = (context.job.handlers.iter().map(runner).collect(), Throttled::default());
+    let line = Throttled::default();
+    let mut runners: Vec<_> =
+        context.job.handlers.iter().map(|routine| Runner::new(routine, &context.job.derived)).collect();
     while !runners.is_empty() {
         if let Some(tips) = &mut tips
             && tips.changed().await.is_err()
@@ -45,7 +42,12 @@ pub(super) async fn run(context: &Context<'_>, mut tips: Option<Tips>) -> Result
     Ok(())
 }
 
-impl Runner<'_> {
+impl<'a> Runner<'a> {
+    fn new(routine: &'a Routine, tables: &[Arc<DerivedTable>]) -> Self {
+        let reads = routine.reads.iter().filter_map(|name| tables.iter().find(|table| table.name == *name));
+        Self { routine, reads: reads.cloned().collect(), width: FIRST_WIDTH }
+    }
+
     /// Tells whether there may be more to do.
     async fn step(&mut self, Context { session, start, .. }: &Context<'_>, line: &Throttled) -> Result<bool> {
         let began = Instant::now();

@@ -7,7 +7,7 @@ use fastrand::Rng;
 use rayon::prelude::*;
 
 use super::transactions::{self, account};
-use crate::chain::{Block, Header, Withdrawal, consensus};
+use crate::chain::{Block, Header, Log, Withdrawal, consensus};
 
 const GENESIS_TIME: u64 = 1_750_000_000;
 
@@ -34,6 +34,21 @@ impl SyntheticChain {
             (self.length()..length).into_par_iter().map(|n| draft(n, transactions, branch)).collect();
         let mut blocks = self.blocks.clone();
         for mut block in drafts {
+            link(&mut block, blocks.last());
+            blocks.push(Arc::new(block));
+        }
+        Self { blocks }
+    }
+
+    /// Grown by a block for each list of logs, which its first transaction emits.
+    pub fn emitting(&self, logs_by_block: impl IntoIterator<Item = Vec<Log>>, branch: u64) -> Self {
+        let mut blocks = self.blocks.clone();
+        for logs in logs_by_block {
+            let mut block = draft(blocks.len() as u64, 1, branch);
+            let bloom = consensus::bloom(&logs);
+            (block.receipts[0].logs, block.receipts[0].logs_bloom) = (logs, Some(bloom));
+            block.header.logs_bloom = bloom;
+            block.header.receipts_root = consensus::receipts_root(&block.transactions, &block.receipts);
             link(&mut block, blocks.last());
             blocks.push(Arc::new(block));
         }

@@ -163,13 +163,7 @@ pub fn receipt(block: &Block, index: usize, out: &mut String) {
 
 fn receipt_after(block: &Block, index: usize, logs_before: usize, out: &mut String) {
     let (tx, receipt) = (&block.transactions[index], &block.receipts[index]);
-    let log = |out: &mut String, (log_index, log): (usize, &Log)| {
-        Object::write(out, |object| {
-            object.place(block, index).hex("transactionHash", tx.hash).hex("logIndex", log_index);
-            object.hex("address", log.address).bytes("data", &log.data).raw("removed", "false");
-            array(object.key("topics"), &log.topics, quoted);
-        });
-    };
+    let log = |out: &mut String, (log_index, entry)| log(block, index, log_index, entry, out);
     Object::write(out, |object| {
         object
             .place(block, index)
@@ -187,5 +181,27 @@ fn receipt_after(block: &Block, index: usize, logs_before: usize, out: &mut Stri
             .or_null("contractAddress", receipt.contract_address)
             .maybe("logsBloom", receipt.logs_bloom);
         array(object.key("logs"), (logs_before..).zip(&receipt.logs), log);
+    });
+}
+
+/// Those that `is_wanted` selects, as `eth_getLogs` lists them.
+pub fn logs<'a>(blocks: impl Iterator<Item = &'a Block>, is_wanted: impl Fn(&Log) -> bool, out: &mut String) {
+    let of_block = |block: &'a Block| {
+        let by_transaction = block
+            .receipts
+            .iter()
+            .enumerate()
+            .flat_map(|(index, receipt)| receipt.logs.iter().map(move |log| (index, log)));
+        by_transaction.enumerate().map(move |(log_index, (index, log))| (block, index, log_index, log))
+    };
+    let wanted = blocks.flat_map(of_block).filter(|(.., entry)| is_wanted(entry));
+    array(out, wanted, |out, (block, index, log_index, entry)| log(block, index, log_index, entry, out));
+}
+
+fn log(block: &Block, index: usize, log_index: usize, log: &Log, out: &mut String) {
+    Object::write(out, |object| {
+        object.place(block, index).hex("transactionHash", block.transactions[index].hash).hex("logIndex", log_index);
+        object.hex("address", log.address).bytes("data", &log.data).raw("removed", "false");
+        array(object.key("topics"), &log.topics, quoted);
     });
 }

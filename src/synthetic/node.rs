@@ -1,6 +1,6 @@
 //! Answers JSON-RPC from a synthetic chain.
 
-use std::{io, net::Ipv4Addr, sync::Arc};
+use std::{collections::BTreeSet, io, net::Ipv4Addr, str::FromStr, sync::Arc};
 
 use alloy_primitives::B256;
 use axum::{Router, body::Bytes, http::header, routing::post, serve::ListenerExt};
@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use tokio::{net::TcpListener, task::JoinSet};
 
 use super::{CHAIN_ID, SyntheticChain, json};
-use crate::chain::Block;
+use crate::chain::{Block, LogFilter};
 
 /// How far `finalized` is below the tip.
 const FINALITY: u64 = 8;
@@ -60,6 +60,7 @@ impl Node {
             "eth_getBlockByNumber" => self.block(&params[0]).map(|block| json::block(&block, params[1] == true, out)),
             "eth_getBlockReceipts" => self.block(&params[0]).map(|block| json::receipts(&block, out)),
             "eth_getTransactionReceipt" => self.receipt(&params[0], out),
+            "eth_getLogs" => self.logs(&params[0], out),
             method => {
                 let error =
                     json!({"code": -32601, "message": format!("the method {method} does not exist/is not available")});
@@ -79,6 +80,26 @@ impl Node {
             quantity => u64::from_str_radix(quantity.strip_prefix("0x")?, 16).ok()?,
         };
         chain.block(number).cloned()
+    }
+
+    /// Like many nodes, it answers for blocks beyond its tip with nothing.
+    fn logs(&self, filter: &Value, out: &mut String) -> Option<()> {
+        fn sorted<T: FromStr + Ord>(list: &Value) -> Vec<T> {
+            let items = list.as_array().into_iter().flatten().filter_map(|item| item.as_str()?.parse().ok());
+            items.collect::<BTreeSet<_>>().into_iter().collect()
+        }
+        let (chain, number) =
+            (self.chain(), |key| u64::from_str_radix(filter[key].as_str()?.strip_prefix("0x")?, 16).ok());
+        let numbers = match filter["blockHash"].as_str().map(str::parse::<B256>) {
+            Some(hash) => chain
+                .blocks()
+                .rfind(|block| Ok(block.hash) == hash)
+                .map(|block| block.header.number..=block.header.number)?,
+            None => number("fromBlock")?..=number("toBlock")?,
+        };
+        let filter = LogFilter { addresses: sorted(&filter["address"]), topics: sorted(&filter["topics"][0]) };
+        json::logs(numbers.map_while(|number| chain.block(number).map(AsRef::as_ref)), |log| filter.matches(log), out);
+        Some(())
     }
 
     fn receipt(&self, hash: &Value, out: &mut String) -> Option<()> {

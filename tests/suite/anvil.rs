@@ -1,10 +1,14 @@
 //! Against a node that we did not write. `ANVIL` names the program.
 
+use alloy_primitives::keccak256;
 use fastrand::Rng;
 use serde_json::{Value, json};
 use tokio::process::{Child, Command};
 
-use crate::support::{rows::quantity, *};
+use crate::{
+    events::{Configured, contents, contract},
+    support::{rows::quantity, *},
+};
 
 /// Deploys `CALLDATASIZE 0 0 CALLDATACOPY NUMBER CALLER CALLDATASIZE 0 LOG2 CALLER 0 0 LOG1 STOP`: two logs a call.
 const LOGGER: &str = "0x6013600c60003960136000f33660006000374333366000a23360006000a100";
@@ -114,4 +118,75 @@ async fn polling_through_random_reorgs_and_restarts_equals_a_fresh_sync() {
 #[ignore = "needs ANVIL"]
 async fn subscribing_through_random_reorgs_and_restarts_equals_a_fresh_sync() {
     follow_through_random_reorgs(2, true).await;
+}
+
+/// Each call deploys a child, and then logs `Created(child)`. A child logs `Ping(block.number)` in its constructor,
+/// and so before it is announced, and again whenever it is called.
+fn factory_code() -> String {
+    let deploy = |first: &str, runtime: &str| {
+        let (size, offset) = (runtime.len() / 2, first.len() / 2 + 12);
+        format!("{first}60{size:02x}60{offset:02x}60003960{size:02x}6000f3{runtime}")
+    };
+    let log = |signature| format!("6000527f{:x}60206000a1", keccak256(signature));
+    let ping = format!("43{}", log("Ping(uint256)"));
+    let child = deploy(&ping, &format!("{ping}00"));
+    let (size, announce) = (child.len() / 2, format!("{}00", log("Created(address)")));
+    let offset = 14 + announce.len() / 2;
+    format!("0x{}", deploy("", &format!("60{size:02x}60{offset:02x}60003960{size:02x}60006000f0{announce}{child}")))
+}
+
+#[tokio::test]
+#[ignore = "needs ANVIL"]
+async fn a_factorys_tables_through_reorgs_and_restarts_equal_a_fresh_syncs() {
+    let (db, anvil, mut rng) = (Db::new().await, Anvil::start().await, Rng::with_seed(5));
+    let accounts = anvil.call("eth_accounts", json!([])).await;
+    let deployment = anvil.call("eth_sendTransaction", json!([{"from": accounts[0], "data": factory_code()}])).await;
+    anvil.call("anvil_mine", json!([12])).await;
+    let factory = anvil.call("eth_getTransactionReceipt", json!([deployment])).await["contractAddress"].take();
+    let toml = [
+        contract("maker", "Created(address child)", &format!("address = {factory}")),
+        contract(
+            "child",
+            "Ping(uint256 number)",
+            "factory = { contract = 'maker', event = 'Created', parameter = 'child' }",
+        ),
+    ];
+    let toml = format!("[chains.{CHAIN}]\n{}", toml.concat()).replace(CHAIN, "chain_31337");
+    let (only_events, fresh) = (db.sibling("_events").await, db.sibling("_fresh").await);
+    let sync = |db: &Db| db.sync(&anvil.url("http")).configured(&toml).with("PARTITION_BLOCKS", 16);
+    let start = || [sync(&db).start(), sync(&only_events).only_events().start()];
+    let call = |sender: usize, to: &Value| json!({"from": accounts[sender], "to": to, "gas": "0x40000"});
+
+    let mut running = start();
+    for _ in 0..30 {
+        match rng.u8(..8) {
+            0 | 1 => drop(anvil.call("anvil_reorg", json!([rng.u64(1..=5), [[call(8, &factory), 0]]])).await),
+            2 => {
+                futures::future::join_all(running.map(Running::kill)).await;
+                running = start();
+            }
+            _ => {}
+        }
+        anvil.call("eth_sendTransaction", json!([call(1, &factory)])).await;
+        let pings = anvil
+            .call("eth_getLogs", json!([{"fromBlock": "0x0", "topics": [keccak256("Ping(uint256)").to_string()]}]))
+            .await;
+        if let Some(ping) = rng.choice(pings.as_array().unwrap()) {
+            anvil.call("eth_sendTransaction", json!([call(2, &ping["address"])])).await;
+        }
+        anvil.call("anvil_mine", json!([1])).await;
+        if rng.bool() {
+            db.wait_for_hash(anvil.block("latest".into()).await["hash"].as_str().unwrap()).await;
+        }
+    }
+    futures::future::join_all(running.map(Running::kill)).await;
+    let last = quantity(&anvil.block("latest".into()).await["number"]);
+    for sync in [sync(&db), sync(&only_events).only_events(), sync(&fresh)] {
+        sync.with("END_BLOCK", last).succeeds().await;
+    }
+    let tables = ["maker_created", "child_ping"];
+    let expected = contents(&fresh, &tables).await;
+    assert_eq!(expected.len(), fresh.rows("TABLE logs").await.len());
+    assert!(expected.len() > 40 && db.value("SELECT count(*) > 0 FROM blockhaul_reorgs").await == "t");
+    assert_eq!((contents(&db, &tables).await, contents(&only_events, &tables).await), (expected.clone(), expected));
 }

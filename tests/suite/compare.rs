@@ -215,27 +215,22 @@ async fn ctrl_c_leaves_no_query_running_and_a_rollback_halfway_shows_no_differen
 #[tokio::test]
 async fn tables_and_columns_come_from_the_catalog_and_an_operators_own_are_left_out() {
     let (this, other) = twins().await;
-    let create = |table: &str, partitions: &str, row: &str| {
+    let create = |table: &str, row: &str| {
         format!(
-            "CREATE TABLE {table} (block_number int8, log_index int4, \"a \"\"note\"\" {{table}}\" text)
-             PARTITION BY RANGE (block_number);
-             DO $$ DECLARE b int8range; BEGIN FOR b IN {partitions} LOOP
-                 EXECUTE format('CREATE TABLE {table}_%1$s PARTITION OF {table} FOR VALUES FROM (%1$s) TO (%2$s)',
-                                lower(b), upper(b));
-             END LOOP; END $$;
-             INSERT INTO {table} VALUES ({row});"
+            "CREATE TABLE {table} (block_number int8, log_index int4, \"a \"\"note\"\" {{table}}\" text);
+             INSERT INTO {table} VALUES ({row});
+             INSERT INTO blockhaul_tables SELECT '{table}', '', '', 0, NULL, true, true, false WHERE '{table}' <> 'mine'"
         )
     };
-    let like_logs = "SELECT blocks FROM blockhaul_partitions";
-    this.run(&create("weth_deposit", like_logs, "70, 3, 'plain'")).await;
-    other.run(&create("weth_deposit", like_logs, r"70, 3, E'\x1b[2J'")).await;
-    this.run(&create("traces", like_logs, "1, 1, ''")).await;
-    this.run(&create("mine", "SELECT int8range(0, 5000)", "1, 1, ''")).await;
+    this.run(&create("weth_deposit", "70, 3, 'plain'")).await;
+    other.run(&create("weth_deposit", r"70, 3, E'\x1b[2J'")).await;
+    this.run(&create("weth_withdrawal", "1, 1, ''")).await;
+    this.run(&create("mine", "1, 1, ''")).await;
     other.run("CREATE TABLE notes AS SELECT * FROM logs; ALTER TABLE logs ADD label text").await;
 
     let run = compare(&this, &other, &[]).exits_with(1).await;
     run.says(&[
-        "table traces: only on this side",
+        "table weth_withdrawal: only on this side",
         "column logs.label: absent on this side, text on the other",
         "block 70\n  weth_deposit, log_index 3: differs\n    a \"note\" {table}  this   plain",
         r"\u{1b}[2J",

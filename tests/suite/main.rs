@@ -13,6 +13,7 @@ mod decoding;
 mod deployment;
 mod embedded;
 mod encoders;
+mod events;
 mod fast_sync;
 mod maintenance;
 mod managed;

@@ -5,6 +5,7 @@ mod node;
 mod process;
 mod proxy;
 pub mod rows;
+mod served;
 pub mod tls;
 
 use std::{sync::LazyLock, time::Duration};
@@ -14,7 +15,10 @@ pub use database::{Db, Server};
 pub use node::{Call, Reply, Request, TestNode, error_for};
 pub use process::{Blockhaul, Finished, Running};
 pub use proxy::{Proxy, Tripped};
+pub use served::Served;
 
+/// The synthetic chain's name.
+pub const CHAIN: &str = "chain_7357001";
 /// The last block of [`chain`].
 pub const TIP: u64 = 199;
 /// Few enough for an unoptimised build.
