@@ -42,7 +42,9 @@ pub(super) fn tables(section: Entry<'_>, folder: &Path) -> Result<Vec<Arc<Derive
     }
     // A factory's event needs its table, whether or not it was chosen.
     let sources = contracts.iter().map(|contract| contract.source(&contracts)).collect::<Result<Vec<_>>>()?;
-    sources.iter().flatten().for_each(|source| drop(contracts[source.contract].chosen.insert(source.event)));
+    for source in sources.iter().flatten() {
+        contracts[source.contract].chosen.insert(source.event);
+    }
 
     let (mut tables, mut waiting): (Vec<Arc<DerivedTable>>, Vec<_>) =
         (Vec::new(), contracts.iter().zip(sources).collect());

@@ -129,7 +129,8 @@ impl Reader {
                   WHERE {number} >= {start} AND {number} < {end} ORDER BY 1)"
             )
         };
-        tables.iter().enumerate().map(select).collect::<Vec<_>>().join(" UNION ALL ") + " ORDER BY 1"
+        let merged = tables.iter().enumerate().map(select).collect::<Vec<_>>().join(" UNION ALL ");
+        if tables.len() > 1 { merged + " ORDER BY 1" } else { merged }
     }
 }
 

@@ -17,11 +17,11 @@ use serde_json::{Value, json};
 
 use crate::support::{rows::quantity, *};
 
-pub fn corpus(folder: &str) -> PathBuf {
+pub(crate) fn corpus(folder: &str) -> PathBuf {
     Path::new(&required_variable("BLOCKHAUL_CORPUS")).join(folder)
 }
 
-pub fn read_pair(path: &Path) -> (Value, Value) {
+pub(crate) fn read_pair(path: &Path) -> (Value, Value) {
     let mut pair: Value =
         serde_json::from_reader(std::io::BufReader::new(flate2::read::GzDecoder::new(fs::File::open(path).unwrap())))
             .unwrap();

@@ -71,7 +71,7 @@ async fn a_backfill_goes_in_steps_beside_the_tip_holds_back_readiness_and_resume
     db.fast_sync(&node.url, TIP).succeeds().await;
     let loaded = "SELECT loaded FROM blockhaul_tables";
     let has = async |blocks: &str| {
-        eventually(blocks, async || db.try_rows(loaded).await.is_ok_and(|rows| rows == [blocks])).await
+        eventually(blocks, async || db.try_rows(loaded).await.is_ok_and(|rows| rows == [blocks])).await;
     };
     let (running, served) =
         Served::start(db.sync(&node.url).configured(&tokens()).with("BACKFILL_STEP_BLOCKS", 30)).await;

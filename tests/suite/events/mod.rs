@@ -18,7 +18,7 @@ const TRANSFER: &str = "Transfer(address indexed from, address indexed to, uint2
 const SWAP: &str = "Swap(address indexed sender, uint256 a, uint256 b, uint256 c, uint256 d, address indexed to)";
 
 /// An entry of `blockhaul.toml`.
-pub fn contract(name: &str, event: &str, more: &str) -> String {
+pub(crate) fn contract(name: &str, event: &str, more: &str) -> String {
     format!("[[chains.{CHAIN}.contracts]]\nname = '{name}'\nevents = ['{event}']\n{more}\n")
 }
 
@@ -26,7 +26,7 @@ fn tokens() -> String {
     contract("erc20", TRANSFER, "")
 }
 
-pub trait Configured {
+pub(crate) trait Configured {
     fn configured(self, toml: &str) -> Self;
     fn only_events(self) -> Self;
 }
@@ -84,7 +84,7 @@ async fn assert_has_transfers(db: &Db, chain: &SyntheticChain, is_wanted: impl F
 }
 
 /// The rows of the tables, in an order of their own.
-pub async fn contents(db: &Db, tables: &[&str]) -> Vec<String> {
+pub(crate) async fn contents(db: &Db, tables: &[&str]) -> Vec<String> {
     db.rows(
         &tables.iter().map(|table| format!("SELECT '{table}', t::text FROM {table} t ORDER BY 2;")).collect::<String>(),
     )

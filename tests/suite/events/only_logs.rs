@@ -122,7 +122,8 @@ async fn an_endpoint_that_is_behind_is_never_trusted_for_an_empty_answer() {
 
 #[tokio::test]
 async fn a_false_log_is_asked_for_again_and_a_lasting_one_stops_the_sync() {
-    let lies: [(fn(&mut Vec<Value>), &str); 5] = [
+    type Lie = fn(&mut Vec<Value>);
+    let lies: [(Lie, &str); 5] = [
         (|logs| logs[0]["blockHash"] = B256::ZERO.to_string().into(), "of another block"),
         (|logs| logs.push(logs[0].clone()), "two logs have one logIndex"),
         (|logs| logs[0]["blockNumber"] = "0xffff".into(), "not asked for"),
@@ -130,7 +131,7 @@ async fn a_false_log_is_asked_for_again_and_a_lasting_one_stops_the_sync() {
         (|logs| logs[0]["address"] = address(77).to_string().into(), "bloom lacks"),
     ];
     let (db, node) = (Db::new().await, TestNode::new().await);
-    let tell = |lie: fn(&mut Vec<Value>), times: usize| {
+    let tell = |lie: Lie, times: usize| {
         let told = AtomicUsize::new(0);
         node.on_result(move |call, result| {
             if let Some(logs) = result.as_array_mut().filter(|logs| call.method == "eth_getLogs" && !logs.is_empty())

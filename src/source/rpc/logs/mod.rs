@@ -81,7 +81,7 @@ impl RpcSource {
             match attempt.run(blocks, filters, is_final).await {
                 Ok(found) => return Ok(found),
                 Err(Setback::Rejected(number, endpoints, rejection)) => {
-                    retries.note(self, number, endpoints, rejection)?
+                    retries.note(self, number, endpoints, rejection)?;
                 }
                 Err(Setback::Failed(RpcError::Outage { .. })) if began.elapsed() < OUTAGE => {}
                 Err(Setback::Failed(RpcError::Shut { .. })) if !self.dispatcher.endpoints.usable().is_empty() => {}
@@ -106,11 +106,7 @@ impl Attempt<'_> {
             scopes.into_iter().flat_map(|scope| filters.iter().map(move |filter| self.search(scope, filter, witness)));
         let (mut found, mut endpoints) = (Vec::new(), BTreeSet::from([witness]));
         for (logs, asked) in try_join_all(searches).await? {
-            if found.is_empty() {
-                found = logs
-            } else {
-                found.extend(logs)
-            }
+            append(&mut found, logs);
             endpoints.extend(asked);
         }
 
@@ -171,7 +167,7 @@ impl Attempt<'_> {
                     self.source.log_range.lock().accepted(count);
                     let logs: Vec<_> = logs.into_iter().map(|WireFoundLog(log)| log).collect();
                     check::answers(&logs, &blocks, filter).map_err(|failure| rejected(blocks.start, failure.into()))?;
-                    if found.is_empty() { found = logs } else { found.extend(logs) }
+                    append(&mut found, logs);
                 }
                 Err(fault) if fault.kind == FaultKind::Missing => {
                     return Err(rejected(blocks.start, Rejection::Call { method: call.method(), fault }));
@@ -203,4 +199,9 @@ impl Attempt<'_> {
             (verified.block().hash, verified.block().logs().filter(|(_, log)| filter.matches(log)));
         Ok(logs.map(|(place, log)| FoundLog { place, block_hash, is_removed: false, log: log.clone() }).collect())
     }
+}
+
+/// Most often there is one answer, which need not be copied.
+fn append(found: &mut Vec<FoundLog>, mut more: Vec<FoundLog>) {
+    if found.is_empty() { *found = more } else { found.append(&mut more) }
 }
