@@ -104,7 +104,7 @@ impl Session {
         // A detached table keeps its foreign keys, which would pin the blocks' partition.
         let leaves: Vec<_> = TABLES.iter().map(|table| self.leaf(table, start)).collect();
         let query =
-            "SELECT format('ALTER TABLE %s DROP CONSTRAINT %I;', conrelid::regclass, conname) FROM pg_constraint
+            "SELECT format('ALTER TABLE %s DROP CONSTRAINT IF EXISTS %I;', conrelid::regclass, conname) FROM pg_constraint
                      WHERE conrelid = ANY ($1::text[]::regclass[]) AND contype = 'f' AND conparentid <> 0";
         let drop_keys: String =
             self.worker().await?.query(query, &[&leaves]).await?.iter().map(|row| row.get::<_, &str>(0)).collect();
