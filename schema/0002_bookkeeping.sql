@@ -58,6 +58,7 @@ CREATE TABLE blockhaul_tables (
     definition    text    NOT NULL,  -- the event, addresses and start that its rows follow from
     columns       text    NOT NULL,
     start_block   bigint  NOT NULL,
+    has_factory   boolean NOT NULL,  -- its rows depend on all earlier blocks
     loaded        int8multirange,    -- NULL while it is written with the chain, and so has what the ledger has
     is_configured boolean NOT NULL,
     is_indexed    boolean NOT NULL,
@@ -78,7 +79,7 @@ CREATE TABLE blockhaul_undecoded (
 
 CREATE TABLE blockhaul_handlers (
     name          text PRIMARY KEY,
-    inputs        text    NOT NULL,  -- a digest of the definitions of the tables that it reads
+    inputs        text[]  NOT NULL,  -- its first block, and a digest of each table's definition that it reads
     next_block    bigint  NOT NULL,
     owes_unwind   boolean NOT NULL,  -- it has yet to undo next_block and later ones
     leftover_from bigint,            -- an unwind left rows of this block or later ones behind

@@ -250,14 +250,12 @@ impl ChainSettings<'_> {
         if job.selection.has_blocks() {
             return Ok(Job { derived, handlers, ..job });
         }
-        let first = derived.iter().map(|table| table.start_block).min().ok_or_else(|| {
-            ConfigError(format!(
-                "DATASETS=events stores only contracts' events, and blockhaul.toml has no [[chains.{name}.contracts]]"
-            ))
-        })?;
-        let start_block = job.start_block.or(Some(first).filter(|&first| first > 0));
+        if derived.is_empty() {
+            let lack = format!("blockhaul.toml has no [[chains.{name}.contracts]]");
+            return Err(ConfigError(format!("DATASETS=events stores only contracts' events, and {lack}")));
+        }
         // The chain's own tables stay empty, so they need one partition and no indexes.
-        Ok(Job { derived, handlers, start_block, partition_blocks: Some(1 << 60), index_ddl: IndexDdl::NONE, ..job })
+        Ok(Job { derived, handlers, partition_blocks: Some(1 << 60), index_ddl: IndexDdl::NONE, ..job })
     }
 
     fn datasets(&self) -> Result<(Selection, bool)> {

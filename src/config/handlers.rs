@@ -45,6 +45,7 @@ pub(super) fn routines(section: Entry<'_>, folder: &Path, derived: &[&str]) -> R
             // A view or a function may read what the file does not name.
             waits_for: listed.unwrap_or_else(|| all().collect()),
             tables: entry.get("tables").map_or_else(|| Ok(words(&unwind).into_iter().collect()), named)?,
+            mentions: mentioned.into_iter().collect(),
             logic: Logic::Sql { apply, unwind },
         });
     }

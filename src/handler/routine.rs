@@ -12,6 +12,8 @@ pub struct Routine {
     pub reads: Vec<String>,
     /// The derived tables that it must not get ahead of.
     pub waits_for: Vec<String>,
+    /// Names of which some may be tables that it reads.
+    pub mentions: Vec<String>,
     /// Names of which some may be its tables.
     pub tables: Vec<String>,
     pub logic: Logic,
@@ -27,7 +29,7 @@ impl Routine {
     pub fn of(handler: Arc<dyn Handler>) -> Self {
         let owned = |names: &[&str]| names.iter().map(|&name| name.to_owned()).collect::<Vec<_>>();
         let (name, reads, tables) = (handler.name().into(), owned(handler.reads()), owned(handler.tables()));
-        Self { name, waits_for: reads.clone(), reads, tables, logic: Logic::Rust(handler) }
+        Self { name, waits_for: reads.clone(), mentions: Vec::new(), reads, tables, logic: Logic::Rust(handler) }
     }
 
     pub async fn apply(&self, transaction: &Transaction<'_>, blocks: &Blocks, events: &[Event]) -> Result<()> {

@@ -184,6 +184,7 @@ impl Session {
             TABLES.iter().rev().map(remove).collect(),
             format!("DELETE FROM blockhaul_partitions WHERE blocks = {range};"),
             format!("DELETE FROM blockhaul_ledger WHERE blocks <@ {range};"),
+            format!("DELETE FROM blockhaul_checkpoints WHERE number <@ {range};"),
         ]
         .concat()
     }

@@ -13,6 +13,7 @@ use crate::{chain::Blocks, dataset::TABLES};
 impl Session {
     /// Deletes the rows and their ledger entries in one transaction.
     pub async fn unwind(&self, blocks: &Blocks) -> Result<()> {
+        self.set_followers(&[]).await?;
         let partitions = self.partitions().await?;
         let (_alone, mut client) = (self.turnstile.write().await, self.worker().await?);
         let transaction = client.transaction().await?;

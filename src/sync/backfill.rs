@@ -21,6 +21,7 @@ use crate::{
     store::StoreError,
 };
 
+const LAST_STEP: u64 = 64;
 const BETWEEN_LINES: Duration = Duration::from_secs(5);
 /// A chain that stands still for this long is no reason to hold back.
 const STANDSTILL: Duration = Duration::from_secs(15);
@@ -46,9 +47,17 @@ pub(super) async fn complete(context: &Context<'_>, mut tips: Option<Tips>) -> R
     // A reorg would wait for the index builds, if the tables had blocks within its reach by then.
     let first_end = if tips.is_some() { context.final_end } else { u64::MAX };
     load(context, first_end.min(stored_end().await?), &mut tips).await?;
-    index(context, context.job.derived.iter()).await?;
-    if tips.is_some() {
-        load(context, stored_end().await?, &mut tips).await?;
+    let Context { job, session, .. } = context;
+    let finish = async |table: &Arc<DerivedTable>| {
+        session.index_derived(table).await?;
+        session.tie_to_blocks(table).await
+    };
+    try_join_all(job.derived.iter().map(&finish)).await?;
+    // The tip will wait for what is left after this.
+    let mut end = 0;
+    while tips.is_some() && stored_end().await?.saturating_sub(end) > job.backfill_step.unwrap_or(LAST_STEP).clamp(2, LAST_STEP) {
+        end = stored_end().await?;
+        load(context, end, &mut tips).await?;
     }
     Ok(())
 }
@@ -60,11 +69,8 @@ pub(super) async fn is_needed(context: &Context<'_>) -> Result<bool> {
 /// Indexes the tables that lack nothing. The others are loaded first.
 pub(super) async fn index_whole_tables(context: &Context<'_>) -> Result<()> {
     let states = context.session.table_states().await?;
-    index(context, context.job.derived.iter().filter(|table| state_of(&states, table).missing.first().is_none())).await
-}
-
-async fn index(context: &Context<'_>, tables: impl Iterator<Item = &Arc<DerivedTable>>) -> Result<()> {
-    try_join_all(tables.map(|table| context.session.finish_derived(table))).await?;
+    let whole = context.job.derived.iter().filter(|table| state_of(&states, table).missing.first().is_none());
+    try_join_all(whole.map(|table| context.session.index_derived(table))).await?;
     Ok(())
 }
 
@@ -100,13 +106,19 @@ fn is_worth_waiting_out(error: &SyncError, failures: u32) -> bool {
 /// The first table that lacks blocks, and those like it. Parents come first, so children are all known by their turn.
 async fn next_group(context: &Context<'_>, end: u64) -> Result<Option<Group>> {
     let states = context.session.table_states().await?;
-    let missing = |table: &DerivedTable| state_of(&states, table).missing.within(&(0..end));
+    let stored = context.session.ledger().await?.stored();
+    // Past a hole in the chain, a factory's children are not all known.
+    let end_for = |table: &DerivedTable| {
+        let hole = table.factory().and_then(|_| stored.missing(&(context.start..end)).into_iter().next());
+        hole.map_or(end, |hole| hole.start)
+    };
+    let missing = |table: &DerivedTable| state_of(&states, table).missing.within(&(0..end_for(table)));
     let is_due = |table: &&Arc<DerivedTable>| {
         !missing(table).is_empty() && table.factory().is_none_or(|factory| missing(&factory.parent).is_empty())
     };
     let mut due = context.job.derived.iter().filter(is_due).peekable();
-    let Some(loaded) = due.peek().map(|first| &state_of(&states, first).loaded) else { return Ok(None) };
-    let tables: Vec<_> = due.filter(|table| state_of(&states, table).loaded == *loaded).cloned().collect();
+    let Some(likeness) = due.peek().map(|first| (&state_of(&states, first).loaded, end_for(first))) else { return Ok(None) };
+    let tables: Vec<_> = due.filter(|table| (&state_of(&states, table).loaded, end_for(table)) == likeness).cloned().collect();
     Ok(Some(Group { missing: tables.iter().flat_map(|table| missing(table)).collect(), tables }))
 }
 

@@ -41,7 +41,6 @@ pub(super) async fn load(context: &Context<'_>, settings: FastSync, wanted: Bloc
     if !is_attached {
         let is_watched = hooks.has_triggers || hooks.is_published;
         if !is_watched && goal.is_large(&stored) {
-            session.drop_derived_foreign_keys().await?;
             make_room(context, &stored, &goal).await?;
         }
         let partitions = session.partitions().await?;
@@ -61,7 +60,7 @@ pub(super) async fn load(context: &Context<'_>, settings: FastSync, wanted: Bloc
         }
     }
     session.set_phase(Phase::Loading).await?;
-    session.drop_derived_foreign_keys().await?;
+    session.untie_from_blocks().await?;
     goal.pipeline(context, Policy::Bulk(Kind { state, is_attached }))
         .await?
         .load(goal.wanted.clone(), Mode::Fast)
@@ -107,6 +106,7 @@ async fn make_room(context: &Context<'_>, stored: &RangeSet, goal: &Goal) -> Res
         let (held, to_come) =
             (tail.start - start, end.min(goal.wanted.end).saturating_sub(tail.start.max(goal.wanted.start)));
         if partition.state == PartitionState::Sealed && to_come > held && goal.bytes(held) <= QUICK_TO_SCAN {
+            context.session.untie_from_blocks().await?;
             context.session.shorten_partition(&partition, tail.start).await?;
         }
     }

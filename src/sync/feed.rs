@@ -6,7 +6,7 @@ use futures::future::try_join_all;
 
 use super::{Context, Result, SyncError, queue::Fetched};
 use crate::{
-    chain::{Block, Blocks, Log, LogFilter, Place, PlacedLog, Verified},
+    chain::{Block, Blocks, Log, Place, PlacedLog, Verified},
     dataset::{
         self, Segment, Selection,
         derived::{Decoder, DerivedTable},
@@ -39,7 +39,6 @@ pub(super) struct Feed {
     source: Arc<RpcSource>,
     origin: Origin,
     decoder: Decoder,
-    filters: Vec<LogFilter>,
 }
 
 impl Feed {
@@ -70,7 +69,7 @@ impl Feed {
     }
 
     fn new(source: Arc<RpcSource>, origin: Origin, decoder: Decoder) -> Arc<Self> {
-        Arc::new(Self { source, origin, filters: decoder.filters(), decoder })
+        Arc::new(Self { source, origin, decoder })
     }
 
     /// Where a fetch ends that would like to have `blocks`.
@@ -125,7 +124,7 @@ impl Feed {
                 Origin::StoredLogs(session) => {
                     let most = if blocks.end - blocks.start > 1 { HEAVY } else { usize::MAX };
                     let rows = session
-                        .stored_logs(&blocks, &self.filters, most, &reservation)
+                        .stored_logs(&blocks, &self.decoder.filters(blocks.end), most, &reservation)
                         .await?
                         .ok_or(RpcError::Heavy)?;
                     Box::new(move || {
@@ -181,7 +180,7 @@ impl Feed {
     }
 
     async fn node_logs(&self, blocks: &Blocks, final_end: u64, reservation: &Reservation) -> Result<FilteredLogs> {
-        Ok(self.source.logs(blocks, &self.filters, blocks.end <= final_end, reservation).await?)
+        Ok(self.source.logs(blocks, &self.decoder.filters(blocks.end), blocks.end <= final_end, reservation).await?)
     }
 }
 

@@ -72,9 +72,11 @@ pub(super) async fn follow(context: &Context<'_>) -> Result<()> {
     let backfilling = async {
         // Catching up comes first, and needs the whole buffer.
         let tips = new_tips.clone();
-        if tips.clone().changed().await.is_ok() && backfill::is_needed(context).await? {
+        if tips.clone().changed().await.is_ok() {
             backfill::complete(context, Some(tips)).await?;
-            backfilled.notify_one();
+            if backfill::is_needed(context).await? {
+                backfilled.notify_one();
+            }
         }
         Ok(())
     };

@@ -48,6 +48,11 @@ impl Repair<'_> {
         for run in damaged.runs().filter(|run| chain.count_within(run) > 0) {
             repaired.blocks.insert(self.with_orphans(&source, &chain, run).await?);
         }
+        for table in session.table_states().await?.iter().filter(|table| !table.is_configured) {
+            if repaired.blocks.runs().any(|run| table.loaded.count_within(&run) > 0) {
+                tracing::warn!("table {} loses its rows of the repaired blocks, until it is configured again", table.name);
+            }
+        }
         let (mut source, line, levels) = (Arc::new(source), Throttled::default(), ledger.levels());
         let borders = partitions.iter().map(|partition| partition.blocks.clone()).chain(chain.runs());
         let borders = borders.chain(levels.iter().map(|(blocks, _)| blocks.clone()));

@@ -189,7 +189,7 @@ impl<'a> Supervisor<'a> {
         // A reconnect must not set a replay back to its start.
         let replayed = if self.start.is_none() { job.replayed.as_slice() } else { &[] };
         session.register_tables(&job.derived, job.selection, start.block).await?;
-        session.register_handlers(&job.derived, start.block, replayed).await?;
+        session.register_handlers(&job.derived, job.selection, start.block, replayed).await?;
         let stored = held.as_ref().map(|held| held.ledger.stored()).unwrap_or_default();
         self.progress.aim(start.block..heights.fast_end, stored.clone());
 
@@ -238,7 +238,10 @@ impl Context<'_> {
     pub(super) async fn finish_tables(&self, phase: Phase) -> Result<Phase> {
         self.progress.enter(Stage::Indexing);
         self.session.finish_tables(&self.indexes, phase).await?;
-        backfill::index_whole_tables(self).await?;
+        // Later, that is done beside the tip.
+        if phase != Phase::Indexed {
+            backfill::index_whole_tables(self).await?;
+        }
         if let Some(limit) = self.session.short_lock_limit().await? {
             tracing::warn!(
                 "max_locks_per_transaction is {limit}: raise it to 1024, or queries over this many partitions may fail"

@@ -81,8 +81,19 @@ pub(super) async fn check_same_chain(
 pub(super) async fn start(job: &Job, source: &RpcSource, heights: Heights, held: Option<&Inventory>) -> Result<Start> {
     let stored = held.map(|held| held.ledger.stored()).unwrap_or_default();
     let recorded = held.map(|held| held.chain.start).filter(|_| stored.first().is_some());
-    let start = match (job.start_block, recorded) {
+    // Where only events are stored, their tables say how far back to go.
+    let needed = job.derived.iter().map(|table| table.start_block.min(heights.tip)).min().filter(|_| !job.selection.has_blocks());
+    let needed = needed.filter(|&block| recorded.is_none_or(|recorded| block < recorded.block && !recorded.is_pruned));
+    let (setting, chosen) = match job.start_block {
+        Some(block) => ("START_BLOCK", Some(block)),
+        None => ("the lowest start_block", needed.filter(|&block| block > 0)),
+    };
+    let start = match (chosen, recorded) {
         (None, None) => return oldest_start(job, source, heights).await,
+        (None, Some(recorded)) if needed.is_some() => {
+            let oldest = oldest_start(job, source, heights).await?;
+            Start { block: oldest.block.min(recorded.block), ..oldest }
+        }
         (None, Some(recorded)) => recorded,
         (Some(block), _) => {
             if let Some(last) = stored.last().filter(|last| block > last + 1) {
@@ -109,9 +120,9 @@ pub(super) async fn start(job: &Job, source: &RpcSource, heights: Heights, held:
     }
     let horizon =
         format!("{} has pruned its history: the oldest block it has with receipts is {oldest}", source.name());
-    Err(if stored.first().is_none_or(|first| gap.start < first) && job.start_block.is_some() {
+    Err(if stored.first().is_none_or(|first| gap.start < first) && chosen.is_some() {
         let fix = "Raise or unset it, or use an archive node.";
-        SyncError::Unfit(format!("START_BLOCK is {}, but {horizon}. {fix}", start.block))
+        SyncError::Unfit(format!("{setting} is {}, but {horizon}. {fix}", start.block))
     } else {
         SyncError::Pruned(format!(
             "schema {} lacks {}, and {horizon}. Going on would leave a hole; add a node that has those blocks to RPC_URL.",

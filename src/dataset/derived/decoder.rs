@@ -95,19 +95,22 @@ impl Decoder {
         self.factories.iter().any(|factory| self.position_of(&factory.parent).is_some())
     }
 
-    /// Select every log that a table may want, and none twice.
-    pub fn filters(&self) -> Vec<LogFilter> {
+    /// Select every log below block `end` that a table may want, and none twice.
+    pub fn filters(&self, end: u64) -> Vec<LogFilter> {
         let (children, needs_order) = (self.children.read(), self.needs_order());
         let (mut of_anyone, mut of_some, mut addresses) =
             (BTreeSet::new(), BTreeSet::new(), BTreeSet::<Address>::new());
         for (&topic, readers) in &self.by_topic {
-            let families = || readers.of_children.iter().map(|&(_, factory)| &children[factory]);
-            if !readers.of_any.is_empty() || families().any(|family| needs_order || family.len() > MOST_ADDRESSES) {
+            let has_begun = |table: &usize| self.tables[*table].start_block < end;
+            let families = || readers.of_children.iter().filter(|(table, _)| has_begun(table)).map(|&(_, factory)| &children[factory]);
+            if readers.of_any.iter().any(has_begun) || families().any(|family| needs_order || family.len() > MOST_ADDRESSES) {
                 of_anyone.insert(topic);
-            } else {
-                of_some.insert(topic);
-                addresses.extend(readers.by_address.keys().chain(families().flat_map(HashMap::keys)));
+                continue;
             }
+            let listed = readers.by_address.iter().filter(|(_, tables)| tables.iter().any(has_begun)).map(|(address, _)| address);
+            let mut emitters = listed.chain(families().flat_map(HashMap::keys)).peekable();
+            of_some.extend(emitters.peek().map(|_| topic));
+            addresses.extend(emitters);
         }
         if addresses.len() > MOST_ADDRESSES {
             of_anyone.append(&mut of_some);

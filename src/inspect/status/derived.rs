@@ -40,9 +40,10 @@ impl DerivedStatus {
 }
 
 impl HandlerStatus {
-    pub fn pending(&self) -> Option<String> {
-        (self.is_configured && (!self.has_caught_up || self.error.is_some()))
-            .then(|| format!("handler {} has not caught up", self.name))
+    /// `least` is the block that it should have had by now.
+    pub fn pending(&self, least: Option<u64>) -> Option<String> {
+        let is_behind = !self.has_caught_up || self.error.is_some() || self.last_block < least;
+        (self.is_configured && is_behind).then(|| format!("handler {} has not caught up", self.name))
     }
 }
 

@@ -130,15 +130,17 @@ impl Status {
     }
 
     /// Why readers should not rely on the schema yet.
-    pub fn pending(&self) -> Vec<String> {
+    pub fn pending(&self, most_lag: u64) -> Vec<String> {
         let reasons = [
             self.stored_height.is_none().then(|| "no block is stored".to_owned()),
             self.gaps.first().map(|gap| format!("blocks {} to {} are missing", gap.first, gap.last)),
             (self.held.chain.phase != Phase::Indexed).then(|| "the indexes are not built yet".into()),
             self.invalid_indexes.first().map(|name| format!("index {name} is not valid")),
         ];
-        let derived =
-            self.derived.iter().map(DerivedStatus::pending).chain(self.handlers.iter().map(HandlerStatus::pending));
+        // A handler gets each block just after its commit, so one block behind is no lag.
+let least = self.stored_height.and_then(|tip| tip.checked_sub(most_lag.max(1)));
+let derived =
+            self.derived.iter().map(DerivedStatus::pending).chain(self.handlers.iter().map(|handler| handler.pending(least)));
         reasons.into_iter().chain(derived).flatten().collect()
     }
 }

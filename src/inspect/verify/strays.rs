@@ -38,9 +38,17 @@ pub async fn strays(client: &Client, schema: &SchemaName) -> Result<Vec<Stray>> 
             }
         }
     }
-    for handler in store::handler_states(client, schema).await?.iter().filter(|handler| !handler.owes_unwind) {
-        let advice = format!("mend its unwind, and run `sync --replay {}`", handler.name);
-        let ahead = store::leftover_rows(client, schema, &handler.tables, handler.next_block).await?;
+    let tip = store::inventory(client, schema).await?.and_then(|held| held.ledger.tip()).map(|(tip, _)| tip);
+    for handler in store::handler_states(client, schema).await? {
+        let (first, advice) = match handler.owes_unwind {
+            false => (handler.next_block, format!("mend its unwind, and run `sync --replay {}`", handler.name)),
+            // One that is in use will derive the blocks again that are still there.
+            true => (
+                handler.next_block.max(tip.filter(|_| handler.is_configured).map_or(0, |tip| tip + 1)),
+                format!("a sync that has the handler {} removes them", handler.name),
+            ),
+        };
+        let ahead = store::leftover_rows(client, schema, &handler.tables, first).await?;
         if let Some(block) = handler.leftover_from.filter(|&block| block < handler.next_block) {
             strays.push(Stray {
                 block,

@@ -4,89 +4,99 @@
 use futures::future::try_join_all;
 
 use crate::{
-    dataset::derived::{DerivedTable, names},
-    store::{Result, Session, names::literal, quote},
+    dataset::derived::{DerivedColumn, DerivedTable, names},
+    store::{Result, Session, quote},
 };
 
 pub(super) const FOREIGN_KEY: &str = "blockhaul_block";
 
 impl Session {
     /// Blocks no reader, and no writer of other tables, for longer than a moment.
-    pub async fn finish_derived(&self, table: &DerivedTable) -> Result<()> {
+    pub async fn index_derived(&self, table: &DerivedTable) -> Result<()> {
         let relation = self.schema.qualify(&table.name);
         let lacking = self.lacking_indexes(table).await?;
-        let builds = try_join_all(lacking.iter().map(|statement| self.build(statement.clone())));
+        let builds = try_join_all(lacking.into_iter().map(|statement| self.build(statement)));
         builds.await?.into_iter().for_each(|time| self.metrics.built_index(time));
+        let unclaimed = self.control.lock().await.query_opt(include_str!("sql/unclaimed_key.sql"), &[&relation]).await?;
+        if let Some(index) = unclaimed {
+            self.constrain(&relation, &format!("ADD PRIMARY KEY USING INDEX {}, REPLICA IDENTITY DEFAULT", quote(index.get(0)))).await?;
+        }
 
-        let query = include_str!("sql/constraints.sql");
-        let found = self.control.lock().await.query_one(query, &[&relation, &FOREIGN_KEY, &table.name]).await?;
-        let (has_key, can_refer, is_valid, is_indexed): (bool, bool, Option<bool>, bool) =
-            (found.get(0), found.get(1), found.get(2), found.get(3));
-        if !has_key {
-            let key = quote(&key_name(table));
-            self.alter(&format!("ALTER TABLE {relation} ADD PRIMARY KEY USING INDEX {key}, REPLICA IDENTITY DEFAULT"))
-                .await?;
+        let unfinished = "SELECT FROM blockhaul_tables WHERE name = $1 AND NOT is_indexed";
+        if self.control.lock().await.execute(unfinished, &[&table.name]).await? > 0 {
+            // Autovacuum gets to the other columns within a minute or so.
+            let columns = ["block_number"].into_iter().chain(searched(table).map(|column| column.name.as_str()));
+            self.build(format!("ANALYZE {relation} ({})", columns.map(quote).collect::<Vec<_>>().join(", "))).await?;
+            let finish = "UPDATE blockhaul_tables SET is_indexed = true WHERE name = $1";
+            self.control.lock().await.execute(finish, &[&table.name]).await?;
         }
-        if can_refer && is_valid.is_none() {
+        Ok(())
+    }
+
+    /// Gives it a foreign key to `blocks`, if that has a key. Validating it blocks no writer either.
+    pub async fn tie_to_blocks(&self, table: &DerivedTable) -> Result<()> {
+        let relation = self.schema.qualify(&table.name);
+        let found = self.control.lock().await.query_opt(include_str!("sql/foreign_key.sql"), &[&relation, &FOREIGN_KEY]).await?;
+        let Some(is_valid) = found.map(|found| found.get::<_, Option<bool>>(0)) else { return Ok(()) };
+        if is_valid.is_none() {
             let reference = "FOREIGN KEY (block_number) REFERENCES blocks (number) NOT VALID";
-            self.alter(&format!("ALTER TABLE {relation} ADD CONSTRAINT {FOREIGN_KEY} {reference}")).await?;
+            self.constrain(&relation, &format!("ADD CONSTRAINT {FOREIGN_KEY} {reference}")).await?;
         }
-        if can_refer && is_valid != Some(true) {
+        if is_valid != Some(true) {
             self.build(format!("ALTER TABLE {relation} VALIDATE CONSTRAINT {FOREIGN_KEY}")).await?;
         }
-        if !is_indexed {
-            // Autovacuum gets to the other columns within a minute or so.
-            let searched = ["block_number"]
-                .into_iter()
-                .chain(table.indexed.iter().map(String::as_str).filter(|name| *name != "block_number"));
-            self.build(format!("ANALYZE {relation} ({})", searched.map(quote).collect::<Vec<_>>().join(", "))).await?;
-            let update = format!("UPDATE blockhaul_tables SET is_indexed = true WHERE name = {}", literal(&table.name));
-            self.control.lock().await.batch_execute(&update).await?;
-        }
         Ok(())
     }
 
-    /// Before a bulk load, whose blocks may go into partitions that `blocks` does not have yet.
-    pub async fn drop_derived_foreign_keys(&self) -> Result<()> {
-        let query =
-            "SELECT conrelid::regclass::text FROM pg_constraint WHERE conname = $1 AND confrelid = 'blocks'::regclass";
-        let holders = self.control.lock().await.query(query, &[&FOREIGN_KEY]).await?;
+    /// For as long as some blocks are in a partition that is not attached.
+    pub async fn untie_from_blocks(&self) -> Result<()> {
+        self.drop_foreign_keys("true").await
+    }
+
+    pub(super) async fn drop_foreign_keys(&self, condition: &str) -> Result<()> {
+        let query = format!("SELECT conrelid::regclass::text FROM pg_constraint WHERE conname = $1 AND confrelid = 'blocks'::regclass AND {condition}");
+        let holders = self.control.lock().await.query(&query, &[&FOREIGN_KEY]).await?;
         for holder in holders {
-            self.alter(&format!("ALTER TABLE {} DROP CONSTRAINT {FOREIGN_KEY}", holder.get::<_, &str>(0))).await?;
+            self.constrain(holder.get(0), &format!("DROP CONSTRAINT {FOREIGN_KEY}")).await?;
         }
         Ok(())
     }
 
-    /// The statements that build them.
-    pub(super) async fn lacking_indexes(&self, table: &DerivedTable) -> Result<Vec<String>> {
-        let relation = self.schema.qualify(&table.name);
-        let query = "SELECT relname::text, indisprimary FROM pg_index JOIN pg_class c ON c.oid = indexrelid WHERE indrelid = $1::text::regclass";
-        let existing = self.control.lock().await.query(query, &[&relation]).await?;
-        let exists = |name: &str| existing.iter().any(|index| index.get::<_, &str>(0) == name);
+    /// One at a time, since each keeps a connection for as long as its locks are not free.
+    async fn constrain(&self, relation: &str, change: &str) -> Result<()> {
+        let _turn = self.adding_constraint.lock().await;
+        self.alter(&format!("ALTER TABLE {relation} {change}")).await
+    }
 
-        let mut statements = Vec::new();
-        if !exists(&key_name(table)) && !existing.iter().any(|index| index.get(1)) {
-            statements.push(format!(
-                "CREATE UNIQUE INDEX {} ON {relation} ({})",
-                quote(&key_name(table)),
-                table.primary_key.join(", ")
-            ));
+    /// The statements that build them. Any index that begins with a column will do for it.
+    pub(super) async fn lacking_indexes(&self, table: &DerivedTable) -> Result<Vec<String>> {
+        let (relation, control) = (self.schema.qualify(&table.name), self.control.lock().await);
+        let existing = control.query(include_str!("sql/leading_columns.sql"), &[&relation]).await?;
+        let has = |column: &str, is_unique: bool| existing.iter().any(|index| index.get::<_, &str>(0) == column && (index.get(1) || !is_unique));
+
+        let mut wanted = Vec::new();
+        if !has("block_number", true) {
+            wanted.push((format!("{}_pkey", table.name), "UNIQUE", format!("({})", table.primary_key.join(", "))));
         }
-        for column in table.columns.iter().filter(|column| table.indexed.contains(&column.name)) {
+        for column in searched(table).filter(|column| !has(&column.name, false)) {
+            let quoted = quote(&column.name);
+            let method = if column.is_unbounded(table) { format!("USING hash ({quoted})") } else { format!("({quoted}, block_number)") };
             // The colon keeps it apart from every table's name, and from other tables' indexes.
-            let (name, quoted) = (names::fit(&format!("{}:{}", table.name, column.name)), quote(&column.name));
-            let method = if column.is_unbounded(table) {
-                format!("USING hash ({quoted})")
-            } else {
-                format!("({quoted}, block_number)")
-            };
-            statements
-                .extend((!exists(&name)).then(|| format!("CREATE INDEX {} ON {relation} {method}", quote(&name))));
+            wanted.push((format!("{}:{}", table.name, column.name), "", method));
+        }
+        let mut statements = Vec::new();
+        for (mut name, unique, method) in wanted {
+            // A renamed table keeps its indexes' names.
+            while control.execute("SELECT WHERE to_regclass($1) IS NOT NULL", &[&self.schema.qualify(&names::fit(&name))]).await? > 0 {
+                name.push('1');
+            }
+            statements.push(format!("CREATE {unique} INDEX {} ON {relation} {method}", quote(&names::fit(&name))));
         }
         Ok(statements)
     }
 }
 
-fn key_name(table: &DerivedTable) -> String {
-    names::fit(&format!("{}_pkey", table.name))
+/// The primary key serves for the block number.
+fn searched(table: &DerivedTable) -> impl Iterator<Item = &DerivedColumn> {
+    table.columns.iter().filter(|column| table.indexed.contains(&column.name) && column.name != "block_number")
 }

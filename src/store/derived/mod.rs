@@ -12,7 +12,7 @@ use std::sync::Arc;
 use deadpool_postgres::Transaction;
 use tokio_postgres::GenericClient;
 
-use super::{Result, SchemaName, Session, StoreError, number_at, partitions::range_sql, to_sql};
+use super::{Result, SchemaName, Session, StoreError, names::literal, number_at, to_sql};
 use crate::chain::{Blocks, RangeSet};
 
 #[derive(Clone, Debug)]
@@ -78,23 +78,13 @@ impl Session {
 
     /// Also from the tables that are no longer configured, which would otherwise keep orphans.
     pub(super) async fn delete_derived(&self, transaction: &Transaction<'_>, blocks: &Blocks) -> Result<()> {
-        let range = range_sql(blocks);
-        let holders = format!(
-            "UPDATE blockhaul_tables SET loaded = loaded - multirange({range})
-             WHERE coalesce(loaded && {range}, true) RETURNING name, to_regclass(format('%I.%I', $1::text, name)) IS NOT NULL"
-        );
-        let holders = transaction.query(&holders, &[&self.schema.as_str()]).await?;
-        let rows = format!("block_number >= {} AND block_number < {}", to_sql(blocks.start), to_sql(blocks.end));
-        let existing = holders.iter().filter(|holder| holder.get(1));
-        let mut deletions: String = existing
-            .map(|holder| format!("DELETE FROM {} WHERE {rows};", self.schema.qualify(holder.get(0))))
-            .collect();
-        if !holders.is_empty() {
-            deletions += &format!(
-                "DELETE FROM blockhaul_undecoded WHERE table_name IN (SELECT name FROM blockhaul_tables) AND {rows}"
-            );
-            transaction.batch_execute(&deletions).await?;
-        }
-        Ok(())
+        let bounds = [blocks.start, blocks.end].map(to_sql);
+        let holders = transaction.query(include_str!("sql/unload.sql"), &[&self.schema.as_str(), &bounds[0], &bounds[1]]).await?;
+        let deletion = |holder: &tokio_postgres::Row| {
+            let (name, rows) = (holder.get(0), format!("block_number >= {} AND block_number < {}", bounds[0], holder.get::<_, i64>(1)));
+            let own = if holder.get(2) { format!("DELETE FROM {} WHERE {rows};", self.schema.qualify(name)) } else { String::new() };
+            format!("{own} DELETE FROM blockhaul_undecoded WHERE table_name = {} AND {rows};", literal(name))
+        };
+        Ok(transaction.batch_execute(&holders.iter().map(deletion).collect::<String>()).await?)
     }
 }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use deadpool_postgres::Transaction;
 pub use state::{HandlerState, handler_states, leftover_rows};
+use tokio_postgres::error::{Severity, SqlState};
 
 use super::{Result, Session, StoreError, error::describe, number_at, table_states, to_sql, write::hold_epoch};
 use crate::{
@@ -124,12 +125,18 @@ impl Session {
     }
 }
 
-/// A database that is going away is not the handler's fault.
+/// A database that is going away is not the handler's fault, and nor is a deadlock.
 fn blame(routine: &Routine, step: String, error: handler::Error) -> StoreError {
-    let reason = match error.downcast::<tokio_postgres::Error>().map(|error| StoreError::Postgres(*error)) {
-        Ok(error) if error.is_passing() => return error,
-        Ok(StoreError::Postgres(error)) => describe(&error),
-        Ok(error) => return error,
+    let reason = match error.downcast::<tokio_postgres::Error>() {
+        Ok(error) => {
+            let is_ours = error.as_db_error().map_or(error.is_closed(), |refusal| {
+                refusal.parsed_severity() != Some(Severity::Error) || *refusal.code() == SqlState::T_R_DEADLOCK_DETECTED
+            });
+            if is_ours {
+                return StoreError::Postgres(*error);
+            }
+            describe(&error)
+        }
         Err(error) => with_causes(&*error),
     };
     StoreError::Handler { name: routine.name.clone(), step, reason }

@@ -6,9 +6,9 @@ use alloy_primitives::{hex, keccak256};
 use tokio_postgres::{Client, GenericClient};
 
 use crate::{
-    dataset::{TABLES, derived::DerivedTable},
+    dataset::{Selection, TABLES, derived::DerivedTable},
     handler::{Logic, Routine},
-    store::{Result, SchemaName, Session, number_at, to_sql},
+    store::{Result, SchemaName, Session, StoreError, number_at, to_sql},
 };
 
 pub struct HandlerState {
@@ -28,7 +28,7 @@ impl HandlerState {
     /// As much of a handler in SQL as an unwind needs.
     pub fn for_unwinding(self) -> Option<Routine> {
         let logic = Logic::Sql { apply: String::new(), unwind: self.unwind_sql.filter(|_| self.is_configured)? };
-        Some(Routine { name: self.name, reads: Vec::new(), waits_for: Vec::new(), tables: self.tables, logic })
+        Some(Routine { name: self.name, reads: Vec::new(), waits_for: Vec::new(), mentions: Vec::new(), tables: self.tables, logic })
     }
 }
 
@@ -75,7 +75,7 @@ pub async fn leftover_rows<C: GenericClient>(
 
 impl Session {
     /// Those in `replayed` start over, and so do those whose inputs have changed.
-    pub async fn register_handlers(&self, tables: &[Arc<DerivedTable>], start: u64, replayed: &[String]) -> Result<()> {
+    pub async fn register_handlers(&self, tables: &[Arc<DerivedTable>], selection: Selection, start: u64, replayed: &[String]) -> Result<()> {
         let (control, names) =
             (self.control.lock().await, Vec::from_iter(self.routines.iter().map(|routine| &routine.name)));
         control
@@ -84,14 +84,19 @@ impl Session {
                 &[&names],
             )
             .await?;
-        for Routine { name, reads, tables: own, logic, .. } in &self.routines {
-            let mut inputs: Vec<_> = tables
-                .iter()
-                .filter(|table| reads.contains(&table.name))
-                .map(|table| format!("{} {}", table.name, table.definition(start)))
-                .collect();
-            inputs.sort();
-            let inputs = hex::encode(keccak256(format!("{start} {inputs:?}")));
+        for Routine { name, reads, mentions, tables: own, logic, .. } in &self.routines {
+            let retired = "SELECT name FROM blockhaul_tables WHERE name = ANY ($1) AND NOT is_configured LIMIT 1";
+            if let Some(table) = control.query_opt(retired, &[mentions]).await? {
+                return Err(StoreError::Unsuitable(format!(
+                    "handler {name} reads {}, which is no longer configured and so gets no new rows. Put it back, or remove the handler.",
+                    table.get::<_, &str>(0)
+                )));
+            }
+            let read = || tables.iter().filter(|table| reads.contains(&table.name));
+            let reads_only_those = matches!(logic, Logic::Rust(_)) || !selection.has_blocks();
+            let first = read().map(|table| table.start_block).min().filter(|_| reads_only_those).unwrap_or(0).max(start);
+            let digests = read().map(|table| format!("{} {}", table.name, hex::encode(keccak256(table.definition(start)))));
+            let inputs: Vec<_> = digests.chain([format!("from block {first}")]).collect();
             let unwind = if let Logic::Sql { unwind, .. } = logic { Some(unwind) } else { None };
             let register = include_str!("sql/register.sql");
             if control.query_one(register, &[name, &inputs, own, &unwind, &replayed.contains(name)]).await?.get(0) {

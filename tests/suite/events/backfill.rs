@@ -145,3 +145,15 @@ async fn a_schema_keeps_the_datasets_it_began_with_and_one_without_logs_backfill
     db.blockhaul(&["verify", "--repair"]).with("RPC_URL", &node.url).succeeds().await.says(&["block 9"]);
     assert_eq!(db.value("SELECT count(*) FROM logs").await, "0");
 }
+
+#[tokio::test]
+async fn a_table_that_the_operator_renames_is_theirs_and_gets_in_nobodys_way() {
+    let (db, node) = (Db::new().await, TestNode::new().await);
+    let toml = contract("erc20", TRANSFER, "indexes = 'to'");
+    db.fast_sync(&node.url, TIP).configured(&toml).succeeds().await;
+    db.run("ALTER TABLE erc20_transfer RENAME TO kept").await;
+    node.set_chain(&fork(&chain(), 195, 205));
+    db.fast_sync(&node.url, 204).configured(&toml).succeeds().await;
+    assert_has_transfers(&db, &node.chain(), |_, _| true).await;
+    assert_eq!(db.rows(KEYS).await, ["f|t", "p|t"]);
+}

@@ -102,3 +102,21 @@ async fn children_beyond_what_a_filter_can_name_are_selected_here() {
             .all(|call| call.json["params"][0]["address"].as_array().is_none_or(|list| list.len() <= 1000))
     );
 }
+
+#[tokio::test]
+async fn children_are_not_passed_over_beyond_a_hole_or_a_repaired_announcement() {
+    let (db, node) = (Db::new().await, TestNode::of(family()).await);
+    let sync = |start, last| db.fast_sync(&node.url, last).with("START_BLOCK", start);
+    sync(10, 23).configured(&toml()).succeeds().await;
+    sync(0, 1).configured(&toml()).succeeds().await;
+    sync(0, 23).configured(&toml()).succeeds().await;
+    assert_eq!(db.rows(MARKS).await.len(), 22);
+
+    db.drop_schema().await;
+    sync(0, 23).succeeds().await;
+    db.run("DELETE FROM logs WHERE block_number IN (2, 3)").await;
+    sync(0, 23).configured(&toml()).succeeds().await;
+    db.blockhaul(&["verify", "--repair"]).with("RPC_URL", &node.url).succeeds().await;
+    sync(0, 23).configured(&toml()).succeeds().await;
+    assert_eq!(db.rows(MARKS).await.len(), 22);
+}

@@ -73,6 +73,7 @@ async fn a_handler_that_a_rollback_does_not_have_is_unwound_when_it_next_runs() 
     let sync = || in_rust(&db, &["sync", "--end-block=199"]).with("RPC_URL", &node.url);
     sync().succeeds().await;
     db.blockhaul(&["rollback", "--block=120", "-y"]).succeeds().await;
+    db.blockhaul(&["verify"]).exits_with(1).await.says(&["block 121 (stray)", "a sync that has the handler"]);
     node.set_chain(&fork(&chain(), 121, 200));
     sync().succeeds().await;
     assert_balances(&db, &node.chain()).await;
@@ -91,6 +92,10 @@ async fn a_failing_handler_names_its_block_skips_nothing_and_can_be_replayed_alo
     sync(&[], &failing).exits_with(1).await.says(&["handler balances failed at block 137: division by zero"]);
     db.blockhaul(&["status"]).succeeds().await.says(&["balances is at block 136", "division by zero"]);
     sync(&[], &format!("{APPLY} COMMIT;")).exits_with(1).await.says(&["at block 137", "transaction commands"]);
+    let unreachable = format!("{APPLY} DO $$ BEGIN RAISE connection_failure; END $$");
+    sync(&[], &unreachable).exits_with(1).await.says(&["handler balances failed at block 137"]);
+    let without_its_table = format!("{}[[chains.{CHAIN}.handlers]]\nname = 'balances'\napply = 'apply.sql'\nunwind = 'unwind.sql'", tokens());
+    sync(&[], APPLY).configured(&without_its_table).only_events().exits_with(2).await.says(&["reads token_transfers, which is no longer"]);
     assert_eq!(db.value("SELECT max(block_number) FROM balance_changes").await, "136");
 
     sync(&["--replay=balance"], APPLY).exits_with(2).await.says(&["did you mean balances?"]);

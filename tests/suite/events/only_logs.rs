@@ -166,3 +166,20 @@ async fn a_logs_own_timestamp_spares_its_header_unless_it_cannot_be_right() {
     assert_has_transfers(&db, &chain(), |_, _| true).await;
     assert!(node.take_calls().len() < 80);
 }
+
+#[tokio::test]
+async fn a_contract_that_starts_earlier_gets_its_history_without_the_others_logs() {
+    let (db, node) = (Db::new().await, TestNode::new().await);
+    let late = contract("pool", SWAP, "start_block = 100");
+    sync(&db, &node.url).configured(&late).succeeds().await.says(&["blocks 100 to 199"]);
+    node.take_calls();
+    sync(&db, &node.url).configured(&(late.clone() + &tokens())).succeeds().await;
+    assert_has_transfers(&db, &chain(), |_, _| true).await;
+    let transfer = json!([[keccak256("Transfer(address,address,uint256)").to_string()]]);
+    assert!(node.take_calls().iter().all(|call| call.method != "eth_getLogs" || call.json["params"][0]["topics"] == transfer));
+
+    // This drops the partition of the first run.
+    db.blockhaul(&["rollback", "--block=50", "-y"]).succeeds().await;
+    sync(&db, &node.url).succeeds().await;
+    assert_has_transfers(&db, &chain(), |_, _| true).await;
+}

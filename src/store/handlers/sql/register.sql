@@ -1,5 +1,5 @@
--- Handler $1, whose inputs have the digest $2. If they have changed, or $5 says so, it starts over. Tells whether it did.
-WITH old AS (SELECT next_block > 0 AND (inputs <> $2 OR $5) AS starts_over FROM blockhaul_handlers WHERE name = $1)
+-- Handler $1, with the inputs $2. If any is new, or $5 says so, it starts over. Tells whether it did.
+WITH old AS (SELECT next_block > 0 AND (NOT inputs @> $2 OR $5) AS starts_over FROM blockhaul_handlers WHERE name = $1)
 INSERT INTO blockhaul_handlers AS h (name, inputs, next_block, owes_unwind, tables, unwind_sql, is_configured, has_caught_up)
 VALUES ($1, $2, 0, false, $3, $4, true, false)
 ON CONFLICT (name) DO UPDATE
