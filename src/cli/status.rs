@@ -86,7 +86,10 @@ fn derivations(report: &mut Report, status: &Status) {
         table.pending().into_iter().for_each(|pending| report.line("Pending", pending));
         if !table.is_configured {
             let missing = units::count(table.missing_blocks);
-report.line("Retired", format_args!("table {} is no longer configured, and lacks {missing} stored blocks", table.name));
+            report.line(
+                "Retired",
+                format_args!("table {} is no longer configured, and lacks {missing} stored blocks", table.name),
+            );
         }
         if table.is_filtered && !status.datasets.is_empty() {
             report.line("Unproved", format_args!("table {} was backfilled by eth_getLogs", table.name));

@@ -6,6 +6,7 @@ use tracing::Instrument;
 
 use super::{Failure, Result, report::Report, say, signals::Stop, target};
 use crate::{
+    chain::Level,
     config::{ChainSettings, Settings},
     monitor::{Alerts, Monitor, Watched},
     observe::{Console, Progress, Stage, units},
@@ -59,7 +60,10 @@ pub(super) async fn connect(chain: &mut ChainSettings<'_>) -> Result<(RpcSource,
     let source = RpcSource::connect(&urls, ceilings).await?;
     chain.identify(source.profile())?;
     let job = chain.job(source.profile())?;
-    Ok((source.verifying(chain.level()?), job))
+    // Without `blocks`, a whole one only stands in for a search, and another chain's would fail Ethereum's roots.
+    let level =
+        if job.selection.has_blocks() || source.profile().is_ethereum { chain.level()? } else { Level::Structure };
+    Ok((source.verifying(level), job))
 }
 
 impl Shared<'_> {

@@ -150,9 +150,14 @@ impl Settings {
     fn check_names(&self, running: &[String]) -> Result<()> {
         let known = [running, &self.chains_with_endpoints()].concat();
         if let Some(name) = self.sections().find(|name| !known.contains(name)) {
-            let variable = format!("{}_RPC_URL", name.to_uppercase());
+            let advice = match running {
+                [actual] if self.origin(catalog::RPC_URL).is_some() => {
+                    format!("RPC_URL leads to {actual}, so name the section that, or give it that chain's chain_id")
+                }
+                _ => format!("set {}_RPC_URL", name.to_uppercase()),
+            };
             return Err(ConfigError(format!(
-                "blockhaul.toml has [chains.{name}], but no node is on that chain; set {variable}"
+                "blockhaul.toml has [chains.{name}], but no node is on that chain; {advice}"
             )));
         }
         if !running.is_empty() {

@@ -149,6 +149,10 @@ impl<'a> Contract<'a> {
     fn choose(&mut self, item: Entry<'_>) -> Result<Vec<usize>> {
         match self.find(item)? {
             Ok(positions) => Ok(positions),
+            Err(event) if event.looks_incomplete() => Err(item.error(format_args!(
+                "write `indexed` after each indexed parameter of {}, or no log would match; if none is, name the parameters",
+                event.name
+            ))),
             Err(event) => Ok(vec![self.learn(event)]),
         }
     }

@@ -28,7 +28,10 @@ pub(super) async fn readyz(monitor: &Monitor) -> Vec<String> {
         let mut pending = Vec::new();
         for (name, schema) in schemas(monitor) {
             let status = Status::without_tables(client, &schema).await?;
-            let reasons = status.map_or_else(|| vec!["no block is stored".into()], |status| status.pending(monitor.options.most_lag_blocks));
+            let reasons = status.map_or_else(
+                || vec!["no block is stored".into()],
+                |status| status.pending(monitor.options.most_lag_blocks),
+            );
             pending.extend(reasons.iter().map(|reason| format!("{name}: {reason}")));
         }
         Ok(pending)

@@ -29,6 +29,8 @@ declare! {
     LAG "lag_blocks" "Blocks up to the node's head that are not stored"
     WANTED "wanted_blocks" "Blocks in the range being loaded"
     MISSING "missing_blocks" "Blocks of that range that are not stored"
+    BACKFILL "backfill_missing_blocks" "Blocks left of the backfill that is running"
+    HANDLER_HEIGHT "handler_height" "The last block that a handler has had"
     ETA "eta_seconds" "Time until that range is stored, with blocks weighed by size"
     LAST_COMMIT "last_commit_timestamp_seconds" "When a block was last stored, or else when the sync began"
     BUFFER_USED "buffer_used_bytes" "Block data in flight"
@@ -74,7 +76,9 @@ impl Metrics {
         for check in Check::ALL.map(label_of).iter().map(String::as_str).chain([PARENT_LINK]) {
             metrics.counter(VERIFICATION_FAILURES, &[("check", check)]).increment(0);
         }
-        [BUFFER_USED, BUFFER_CAPACITY, REORG_DEPTH].into_iter().for_each(|name| metrics.gauge(name, &[]).set(0));
+        [BUFFER_USED, BUFFER_CAPACITY, BACKFILL, REORG_DEPTH]
+            .into_iter()
+            .for_each(|name| metrics.gauge(name, &[]).set(0));
         Work::STAGES.into_iter().for_each(|work| metrics.set_slots(work, cpu::cores()));
         drop([COPY_TIME, INDEX_TIME].map(|name| metrics.histogram(name, &[])));
         metrics
@@ -142,6 +146,14 @@ impl Metrics {
     pub fn set_buffer(&self, used: usize, capacity: usize) {
         self.gauge(BUFFER_USED, &[]).set(used as f64);
         self.gauge(BUFFER_CAPACITY, &[]).set(capacity as f64);
+    }
+
+    pub fn set_backfill(&self, missing_blocks: u64) {
+        self.gauge(BACKFILL, &[]).set(missing_blocks as f64);
+    }
+
+    pub fn handled(&self, handler: &str, block: u64) {
+        self.gauge(HANDLER_HEIGHT, &[("handler", handler)]).set(block as f64);
     }
 
     pub fn set_slots(&self, work: Work, slots: usize) {

@@ -55,7 +55,9 @@ pub(super) async fn complete(context: &Context<'_>, mut tips: Option<Tips>) -> R
     try_join_all(job.derived.iter().map(&finish)).await?;
     // The tip will wait for what is left after this.
     let mut end = 0;
-    while tips.is_some() && stored_end().await?.saturating_sub(end) > job.backfill_step.unwrap_or(LAST_STEP).clamp(2, LAST_STEP) {
+    while tips.is_some()
+        && stored_end().await?.saturating_sub(end) > job.backfill_step.unwrap_or(LAST_STEP).clamp(2, LAST_STEP)
+    {
         end = stored_end().await?;
         load(context, end, &mut tips).await?;
     }
@@ -86,7 +88,7 @@ async fn load(context: &Context<'_>, end: u64, tips: &mut Option<Tips>) -> Resul
             Err(SyncError::Store(StoreError::Superseded)) if context.session.epoch() != epoch => {}
             // The follower of the tip is about to replace those blocks, or the node to come back.
             Err(error) if tips.is_some() && is_worth_waiting_out(&error, failures) => {
-                tracing::debug!("the backfill waits: {error}");
+                tracing::warn!("the backfill waits: {error}");
                 failures += 1;
                 BETWEEN_ATTEMPTS.wait(failures).await;
             }
@@ -117,8 +119,11 @@ async fn next_group(context: &Context<'_>, end: u64) -> Result<Option<Group>> {
         !missing(table).is_empty() && table.factory().is_none_or(|factory| missing(&factory.parent).is_empty())
     };
     let mut due = context.job.derived.iter().filter(is_due).peekable();
-    let Some(likeness) = due.peek().map(|first| (&state_of(&states, first).loaded, end_for(first))) else { return Ok(None) };
-    let tables: Vec<_> = due.filter(|table| (&state_of(&states, table).loaded, end_for(table)) == likeness).cloned().collect();
+    let Some(likeness) = due.peek().map(|first| (&state_of(&states, first).loaded, end_for(first))) else {
+        return Ok(None);
+    };
+    let tables: Vec<_> =
+        due.filter(|table| (&state_of(&states, table).loaded, end_for(table)) == likeness).cloned().collect();
     Ok(Some(Group { missing: tables.iter().flat_map(|table| missing(table)).collect(), tables }))
 }
 
@@ -150,6 +155,7 @@ impl Group {
             loaded = loading => loaded?,
             never = report(&names, total, &progress) => never,
         }
+        progress.metrics().set_backfill(0);
         let [rows, blocks] = [progress.snapshot().fast.events, total].map(units::count);
         tracing::info!("backfilled {names}: {rows} rows from {blocks} blocks in {}", units::duration(began.elapsed()));
         Ok(())
@@ -158,6 +164,7 @@ impl Group {
 
 async fn report(names: &str, total: u64, progress: &Progress) -> ! {
     loop {
+        progress.metrics().set_backfill(total - progress.snapshot().fast.blocks);
         sleep(BETWEEN_LINES).await;
         let snapshot = progress.snapshot();
         let [done, total, rows] = [snapshot.fast.blocks, total, snapshot.fast.events].map(units::count);

@@ -1,6 +1,12 @@
 //! What a pipeline carries: where its blocks or logs come from, and which tables they become.
 
-use std::{sync::Arc, time::Instant};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Instant,
+};
 
 use futures::future::try_join_all;
 
@@ -39,6 +45,7 @@ pub(super) struct Feed {
     source: Arc<RpcSource>,
     origin: Origin,
     decoder: Decoder,
+    has_warned: AtomicBool,
 }
 
 impl Feed {
@@ -69,14 +76,16 @@ impl Feed {
     }
 
     fn new(source: Arc<RpcSource>, origin: Origin, decoder: Decoder) -> Arc<Self> {
-        Arc::new(Self { source, origin, decoder })
+        Arc::new(Self { source, origin, decoder, has_warned: AtomicBool::new(false) })
     }
 
     /// Where a fetch ends that would like to have `blocks`.
     pub(super) fn end_of_fetch(&self, blocks: &Blocks) -> u64 {
         let most = match self.origin {
-            Origin::NodeLogs { final_end } | Origin::NodeBackfill { final_end, .. } if blocks.start < final_end => {
-                self.source.log_range(blocks.end.min(final_end) - blocks.start)
+            Origin::NodeLogs { final_end } | Origin::NodeBackfill { final_end, .. }
+                if blocks.start < self.source.settled_end(final_end) =>
+            {
+                self.source.log_range().min(self.source.settled_end(final_end) - blocks.start)
             }
             Origin::StoredLogs(_) => LONGEST_READ,
             _ => self.source.blocks_per_request(),
@@ -153,6 +162,14 @@ impl Feed {
             self.decoder.discover(&logs);
             fetched.segment.derived = self.decoder.decode(borrowed(&logs))?;
         }
+        if let Some(derived) = fetched.segment.derived.iter().find(|derived| derived.undecoded.count > 0)
+            && !self.has_warned.swap(true, Relaxed)
+        {
+            tracing::warn!(
+                "some logs of {} do not decode; they are kept in blockhaul_undecoded, and `status` counts them",
+                derived.table.name
+            );
+        }
         Ok(())
     }
 
@@ -180,7 +197,15 @@ impl Feed {
     }
 
     async fn node_logs(&self, blocks: &Blocks, final_end: u64, reservation: &Reservation) -> Result<FilteredLogs> {
-        Ok(self.source.logs(blocks, &self.decoder.filters(blocks.end), blocks.end <= final_end, reservation).await?)
+        Ok(self
+            .source
+            .logs(
+                blocks,
+                &self.decoder.filters(blocks.end),
+                blocks.end <= self.source.settled_end(final_end),
+                reservation,
+            )
+            .await?)
     }
 }
 

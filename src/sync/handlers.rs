@@ -49,11 +49,12 @@ impl<'a> Runner<'a> {
     }
 
     /// Tells whether there may be more to do.
-    async fn step(&mut self, Context { session, start, .. }: &Context<'_>, line: &Throttled) -> Result<bool> {
+    async fn step(&mut self, Context { session, progress, start, .. }: &Context<'_>, line: &Throttled) -> Result<bool> {
         let began = Instant::now();
         match session.apply_handler(self.routine, &self.reads, *start, self.width).await? {
             Applied::Nothing => return Ok(false),
             Applied::Blocks(blocks) => {
+                progress.metrics().handled(&self.routine.name, blocks.end - 1);
                 let count = blocks.end - blocks.start;
                 if count >= FIRST_WIDTH && line.is_due() {
                     tracing::info!(

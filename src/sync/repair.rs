@@ -50,7 +50,10 @@ impl Repair<'_> {
         }
         for table in session.table_states().await?.iter().filter(|table| !table.is_configured) {
             if repaired.blocks.runs().any(|run| table.loaded.count_within(&run) > 0) {
-                tracing::warn!("table {} loses its rows of the repaired blocks, until it is configured again", table.name);
+                tracing::warn!(
+                    "table {} loses its rows of the repaired blocks, until it is configured again",
+                    table.name
+                );
             }
         }
         let (mut source, line, levels) = (Arc::new(source), Throttled::default(), ledger.levels());

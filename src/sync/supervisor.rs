@@ -78,7 +78,12 @@ impl<'a> Supervisor<'a> {
             ended = self.run_sessions(database, &mut current) => ended.map(|()| false),
             () = stop => Ok(true),
         };
-        self.progress.enter(if ended.is_ok() { Stage::Done } else { Stage::Failed });
+        match ended {
+            Ok(false) => self.progress.enter(Stage::Done),
+            // Probes take that for having reached the end.
+            Ok(true) => {}
+            Err(_) => self.progress.enter(Stage::Failed),
+        }
         let mut ledger = None;
         if let Some(session) = current {
             let part = async {

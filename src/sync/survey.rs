@@ -82,7 +82,12 @@ pub(super) async fn start(job: &Job, source: &RpcSource, heights: Heights, held:
     let stored = held.map(|held| held.ledger.stored()).unwrap_or_default();
     let recorded = held.map(|held| held.chain.start).filter(|_| stored.first().is_some());
     // Where only events are stored, their tables say how far back to go.
-    let needed = job.derived.iter().map(|table| table.start_block.min(heights.tip)).min().filter(|_| !job.selection.has_blocks());
+    let needed = job
+        .derived
+        .iter()
+        .map(|table| table.start_block.min(heights.tip))
+        .min()
+        .filter(|_| !job.selection.has_blocks());
     let needed = needed.filter(|&block| recorded.is_none_or(|recorded| block < recorded.block && !recorded.is_pruned));
     let (setting, chosen) = match job.start_block {
         Some(block) => ("START_BLOCK", Some(block)),

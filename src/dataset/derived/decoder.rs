@@ -1,11 +1,11 @@
 //! Sends each log to the tables that want it.
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     sync::Arc,
 };
 
-use alloy_primitives::{Address, B256};
+use alloy_primitives::{Address, B256, b256};
 use parking_lot::RwLock;
 
 use super::{DerivedRows, DerivedTable, Emitters, Factory, Rule, token_transfers, undecoded};
@@ -22,6 +22,8 @@ use crate::{
 const ADDRESSES_PER_FILTER: usize = 1000;
 /// Beyond this it is cheaper to ask for everyone's logs, and to select here.
 const MOST_ADDRESSES: usize = 5 * ADDRESSES_PER_FILTER;
+
+const APPROVAL: B256 = b256!("8c5be1e5ebec7d5bd14f71427d1e84f3dd0314c0f7b2291e5b200ac8c7c3b925");
 
 /// The first block that announced each.
 pub type Children = HashMap<Address, u64>;
@@ -98,30 +100,45 @@ impl Decoder {
     /// Select every log below block `end` that a table may want, and none twice.
     pub fn filters(&self, end: u64) -> Vec<LogFilter> {
         let (children, needs_order) = (self.children.read(), self.needs_order());
-        let (mut of_anyone, mut of_some, mut addresses) =
-            (BTreeSet::new(), BTreeSet::new(), BTreeSet::<Address>::new());
+        let (mut own, mut shared_topics, mut shared_addresses) = (Vec::new(), Vec::new(), BTreeSet::new());
+        let has_begun = |table: &usize| self.tables[*table].start_block < end;
         for (&topic, readers) in &self.by_topic {
-            let has_begun = |table: &usize| self.tables[*table].start_block < end;
-            let families = || readers.of_children.iter().filter(|(table, _)| has_begun(table)).map(|&(_, factory)| &children[factory]);
-            if readers.of_any.iter().any(has_begun) || families().any(|family| needs_order || family.len() > MOST_ADDRESSES) {
-                of_anyone.insert(topic);
+            let families = || {
+                readers.of_children.iter().filter(|(table, _)| has_begun(table)).map(|&(_, factory)| &children[factory])
+            };
+            if readers.of_any.iter().any(has_begun)
+                || families().any(|family| needs_order || family.len() > MOST_ADDRESSES)
+            {
+                own.push((topic, BTreeSet::new()));
                 continue;
             }
-            let listed = readers.by_address.iter().filter(|(_, tables)| tables.iter().any(has_begun)).map(|(address, _)| address);
-            let mut emitters = listed.chain(families().flat_map(HashMap::keys)).peekable();
-            of_some.extend(emitters.peek().map(|_| topic));
-            addresses.extend(emitters);
+            let listed = readers
+                .by_address
+                .iter()
+                .filter(|(_, tables)| tables.iter().any(has_begun))
+                .map(|(address, _)| address);
+            let emitters: BTreeSet<Address> = listed.chain(families().flat_map(HashMap::keys)).copied().collect();
+            // Sharing a filter saves calls, but asks each contract for the others' events, and most emit these.
+            if !emitters.is_empty() && (transfer::SIGNATURES.contains(&topic) || topic == APPROVAL) {
+                own.push((topic, emitters));
+            } else if !emitters.is_empty() {
+                shared_topics.push(topic);
+                shared_addresses.extend(emitters);
+            }
         }
-        if addresses.len() > MOST_ADDRESSES {
-            of_anyone.append(&mut of_some);
+        let mut topics_by_addresses = BTreeMap::<Vec<Address>, BTreeSet<B256>>::new();
+        let shared = shared_topics.into_iter().map(|topic| (topic, &shared_addresses));
+        for (topic, addresses) in own.iter().map(|(topic, addresses)| (*topic, addresses)).chain(shared) {
+            let named = addresses.iter().copied().take_while(|_| addresses.len() <= MOST_ADDRESSES);
+            topics_by_addresses.entry(named.collect()).or_default().insert(topic);
         }
-        let filter = |addresses: &[Address], topics: &BTreeSet<B256>| {
-            (!topics.is_empty())
-                .then(|| LogFilter { addresses: addresses.into(), topics: topics.iter().copied().collect() })
+        let split = |(addresses, topics): (Vec<Address>, BTreeSet<B256>)| {
+            let parts = addresses.chunks(ADDRESSES_PER_FILTER).chain(addresses.is_empty().then_some(&[][..]));
+            parts
+                .map(|part| LogFilter { addresses: part.into(), topics: topics.iter().copied().collect() })
+                .collect::<Vec<_>>()
         };
-        let addresses = Vec::from_iter(addresses);
-        let named = addresses.chunks(ADDRESSES_PER_FILTER).map(|addresses| filter(addresses, &of_some));
-        named.chain([filter(&[], &of_anyone)]).flatten().collect()
+        topics_by_addresses.into_iter().flat_map(split).collect()
     }
 
     /// Whether any table reads logs with this first topic.

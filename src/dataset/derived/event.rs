@@ -111,6 +111,13 @@ impl Event {
         ours.or(found.map(|parameter| (parameter.column.as_str(), Some(parameter.solidity.as_str()))))
     }
 
+    /// Written as a selector, which says nothing of `indexed`, though an address nearly always is.
+    pub fn looks_incomplete(&self) -> bool {
+        self.topic_count == 1
+            && !self.address_columns().is_empty()
+            && self.parameters.iter().all(|parameter| parameter.name.is_empty())
+    }
+
     pub fn address_columns(&self) -> Vec<&str> {
         self.parameters
             .iter()

@@ -138,9 +138,12 @@ impl Status {
             self.invalid_indexes.first().map(|name| format!("index {name} is not valid")),
         ];
         // A handler gets each block just after its commit, so one block behind is no lag.
-let least = self.stored_height.and_then(|tip| tip.checked_sub(most_lag.max(1)));
-let derived =
-            self.derived.iter().map(DerivedStatus::pending).chain(self.handlers.iter().map(|handler| handler.pending(least)));
+        let least = self.stored_height.and_then(|tip| tip.checked_sub(most_lag.max(1)));
+        let derived = self
+            .derived
+            .iter()
+            .map(DerivedStatus::pending)
+            .chain(self.handlers.iter().map(|handler| handler.pending(least)));
         reasons.into_iter().chain(derived).flatten().collect()
     }
 }

@@ -112,45 +112,45 @@ impl Dispatcher {
                 self.endpoints.slot(allowance.reservation.first_block(), waiting, &next_route).await
             };
             tokio::select! {
-                biased;
-                Some(landed) = flights.next() => {
-                    let Landed { batch, endpoint, outcomes, failed_whole } = landed?;
-                    let size = batch.len();
-                    for (mut pending, mut outcome) in batch.into_iter().zip(outcomes).rev() {
-                        let call = calls[pending.position];
-                        // A plan may forbid this one method, in words of its own.
-                        if let (Call::BlockReceipts(_), Err(fault)) = (call, &mut outcome)
-                            && fault.kind == FaultKind::Denied
-                            && pending.failures >= 4
-                        {
-                            fault.kind = FaultKind::Unsupported;
-                        }
-                        // A search that takes too long is narrowed by its caller, rather than repeated.
-                        if let (Call::Logs(Scope::Range { first, last }, _), Err(fault)) = (call, &mut outcome)
-                            && fault.kind == FaultKind::TimedOut
-                            && first < last
-                        {
-                            fault.kind = FaultKind::TooLarge;
-                        }
-                        match &outcome {
-                            Err(fault) if pending.should_retry(fault, size, failed_whole, patience) => {
-                                self.note_retry(&pending, call, endpoint, fault, patience)?;
-                                if pending.errors > 0 {
-                                    route.avoid(endpoint, &self.endpoints);
-                                    resume_at = Some(Instant::now() + AFTER_ERROR.delay(pending.errors));
+                            biased;
+                            Some(landed) = flights.next() => {
+                                let Landed { batch, endpoint, outcomes, failed_whole } = landed?;
+                                let size = batch.len();
+                                for (mut pending, mut outcome) in batch.into_iter().zip(outcomes).rev() {
+                                    let call = calls[pending.position];
+                                    // A plan may forbid this one method, in words of its own.
+                                    if let (Call::BlockReceipts(_), Err(fault)) = (call, &mut outcome)
+                                        && fault.kind == FaultKind::Denied
+                                        && pending.failures >= 4
+                                    {
+                                        fault.kind = FaultKind::Unsupported;
+                                    }
+                                    // A search that takes too long is narrowed by its caller, rather than repeated.
+                                    if let (Call::Logs(Scope::Range { first, last }, _), Err(fault)) = (call, &mut outcome)
+                                        && (fault.kind == FaultKind::TimedOut || fault.may_mean_too_wide() && pending.failing_since.is_some())
+            && first < last
+                                    {
+                                        fault.kind = FaultKind::TooLarge;
+                                    }
+                                    match &outcome {
+                                        Err(fault) if pending.should_retry(fault, size, failed_whole, patience) => {
+                                            self.note_retry(&pending, call, endpoint, fault, patience)?;
+                                            if pending.errors > 0 {
+                                                route.avoid(endpoint, &self.endpoints);
+                                                resume_at = Some(Instant::now() + AFTER_ERROR.delay(pending.errors));
+                                            }
+                                            queue.push_front(pending);
+                                        }
+                                        _ => answers[pending.position] = Some(Answer { endpoint, outcome }),
+                                    }
                                 }
-                                queue.push_front(pending);
                             }
-                            _ => answers[pending.position] = Some(Answer { endpoint, outcome }),
+                            slot = next_slot, if waiting > 0 => {
+                                let slot = slot?;
+                                let batch = queue.drain(..slot.calls).collect();
+                                flights.push(self.fly(slot, calls, batch, allowance));
+                            }
                         }
-                    }
-                }
-                slot = next_slot, if waiting > 0 => {
-                    let slot = slot?;
-                    let batch = queue.drain(..slot.calls).collect();
-                    flights.push(self.fly(slot, calls, batch, allowance));
-                }
-            }
         }
         Ok(answers.into_iter().flatten().collect())
     }

@@ -79,6 +79,7 @@ const PHRASES: &[(FaultKind, &[&str])] = &[
             "max results",
             "returned more than",
             "too many blocks",
+            "too many logs",
             "exceeds limit",
         ],
     ),
@@ -171,6 +172,12 @@ impl Fault {
         }
     }
 
+    /// Some nodes have only this to say of a search that is too wide, though it usually means something else.
+    pub(super) fn may_mean_too_wide(&self) -> bool {
+        self.detail.starts_with("HTTP 500")
+            || self.detail.starts_with("error -32005") && kind_of_message(&self.detail).is_none()
+    }
+
     /// Adds what the HTTP status says, where the body said nothing more exact.
     pub(super) fn with_status(mut self, status: StatusCode, retry_after: Option<Duration>) -> Self {
         use FaultKind::*;
@@ -185,6 +192,7 @@ impl Fault {
             (401 | 403, _) => Denied,
             (405 | 415, _) => Unsupported,
             (413, _) => TooLarge,
+            (408 | 504 | 524, _) | (_, TimedOut) => TimedOut,
             _ if retry_after.is_some() => Throttled,
             (400, Refused) => Refused,
             _ => Unavailable,
@@ -271,6 +279,7 @@ mod tests {
             (-32005, "query returned more than 10000 results. Try with this block range [0x1, 0x2]", TooLarge),
             (-32614, "eth_getLogs is limited to a 10,000 range", TooLarge),
             (-32602, "query exceeds max results 20000, retry with the range 1-2", TooLarge),
+            (-32005, "Too many logs requested. Max logs per response is 20000.", TooLarge),
             (-32603, "internal error", Refused),
         ];
         for (code, message, kind) in cases {

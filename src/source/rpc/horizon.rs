@@ -29,7 +29,12 @@ impl RpcSource {
         let first = lowest.max(1).min(tip);
         let (oldest, genesis) =
             tokio::try_join!(self.bisect(first, tip), async { Ok(lowest < first && !self.is_absent(lowest).await?) })?;
-        Ok(if oldest == first && genesis { lowest } else { oldest })
+        let oldest = if oldest == first && genesis { lowest } else { oldest };
+        // Of several, it is not known which had it.
+        if let [only] = self.dispatcher.endpoints.ids().collect::<Vec<_>>()[..] {
+            self.histories.record(only, lowest, oldest);
+        }
+        Ok(oldest)
     }
 
     async fn bisect(&self, first: u64, tip: u64) -> Result<u64, RpcError> {

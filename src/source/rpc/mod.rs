@@ -19,7 +19,13 @@ mod node_url;
 mod retries;
 mod subscription;
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use futures::future::join_all;
 use parking_lot::Mutex;
@@ -62,6 +68,8 @@ pub struct RpcSource {
     warning: Throttled,
     /// How many blocks one `eth_getLogs` may span.
     log_range: Mutex<BatchSize>,
+    histories: logs::Histories,
+    highest_head: AtomicU64,
     /// Waits for the endpoints that were down at the start. Ends on drop.
     _latecomers: JoinSet<()>,
 }
@@ -101,6 +109,8 @@ impl RpcSource {
             ceilings,
             warning: Throttled::default(),
             log_range: BatchSize::new(logs::LONGEST_RANGE).into(),
+            histories: logs::Histories::default(),
+            highest_head: AtomicU64::new(0),
             _latecomers: latecomers,
         })
     }
@@ -146,7 +156,17 @@ impl RpcSource {
     pub async fn latest(&self) -> Result<Head, RpcError> {
         let call = Call::Header(BlockId::Latest);
         let Answer { endpoint, outcome } = self.ask_header(call, 8).await?;
-        outcome.map_err(|fault| self.call_error(call, endpoint, fault))
+        let head = outcome.map_err(|fault| self.call_error(call, endpoint, fault))?;
+        self.highest_head.fetch_max(head.number, Relaxed);
+        Ok(head)
+    }
+
+    /// The blocks below this are too deep for a reorg or a lagging backend, given that those below `final_end` are final.
+    /// It only grows.
+    pub fn settled_end(&self, final_end: u64) -> u64 {
+        const LAG: u64 = 16;
+        let head = self.highest_head.load(Relaxed);
+        final_end.min(head.saturating_sub(LAG)).max(head.saturating_sub(self.profile().reorg_depth))
     }
 
     /// Asks every endpoint, since one that has stopped importing blocks still answers fastest. Those that are behind

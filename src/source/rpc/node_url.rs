@@ -39,12 +39,25 @@ impl NodeUrl {
             .then(|| percent_decode_str(&format!("{user}:{password}")).decode_utf8_lossy().into_owned())
     }
 
+    /// Some providers put it there.
+    fn keys_in_host(&self) -> impl Iterator<Item = &str> {
+        self.0
+            .domain()
+            .unwrap_or_default()
+            .split('.')
+            .filter(|label| label.len() >= 20 && label.contains(|c: char| c.is_ascii_digit()))
+    }
+
     /// Makes a node's words safe to print: one line of plain text, without any part of the URL that may be a key.
     pub(super) fn scrub(&self, text: &str) -> String {
         const LONGEST: usize = 300;
         let url = &self.0;
         let parts = url.path().split('/').chain(url.query().unwrap_or_default().split(['&', '=']));
-        let written = parts.chain([url.username()]).filter(|part| part.len() >= 6).chain(url.password());
+        let written = parts
+            .chain(self.keys_in_host())
+            .chain([url.username()])
+            .filter(|part| part.len() >= 6)
+            .chain(url.password());
         let mut secrets: Vec<String> =
             written.flat_map(|part| [part.into(), percent_decode_str(part).decode_utf8_lossy().into()]).collect();
         secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
@@ -55,7 +68,9 @@ impl NodeUrl {
 
 impl fmt::Display for NodeUrl {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0.origin().ascii_serialization())
+        f.write_str(
+            &self.keys_in_host().fold(self.0.origin().ascii_serialization(), |origin, key| origin.replace(key, "***")),
+        )
     }
 }
 
@@ -75,6 +90,8 @@ mod tests {
             NodeUrl::parse("https://me:p%40ss@node.example:8443/v2/PATHKEY?k=QUERYKEY", ["http", "https"]).unwrap();
         assert_eq!(format!("{url} {url:?}"), "https://node.example:8443 https://node.example:8443");
         assert_eq!(url.scrub("bad PATHKEY, QUERYKEY,\n\x1b[0m p@ss"), "bad ***, ***,  [0m ***");
+        let url = NodeUrl::parse("https://0123456789abcdef0123456789abcdef.rpc.example", ["http", "https"]).unwrap();
+        assert_eq!(url.to_string(), "https://***.rpc.example");
         assert!(NodeUrl::parse("https://me:12/34@node.example", ["http", "https"]).is_err());
     }
 }

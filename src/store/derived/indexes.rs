@@ -17,9 +17,14 @@ impl Session {
         let lacking = self.lacking_indexes(table).await?;
         let builds = try_join_all(lacking.into_iter().map(|statement| self.build(statement)));
         builds.await?.into_iter().for_each(|time| self.metrics.built_index(time));
-        let unclaimed = self.control.lock().await.query_opt(include_str!("sql/unclaimed_key.sql"), &[&relation]).await?;
+        let unclaimed =
+            self.control.lock().await.query_opt(include_str!("sql/unclaimed_key.sql"), &[&relation]).await?;
         if let Some(index) = unclaimed {
-            self.constrain(&relation, &format!("ADD PRIMARY KEY USING INDEX {}, REPLICA IDENTITY DEFAULT", quote(index.get(0)))).await?;
+            self.constrain(
+                &relation,
+                &format!("ADD PRIMARY KEY USING INDEX {}, REPLICA IDENTITY DEFAULT", quote(index.get(0))),
+            )
+            .await?;
         }
 
         let unfinished = "SELECT FROM blockhaul_tables WHERE name = $1 AND NOT is_indexed";
@@ -36,7 +41,12 @@ impl Session {
     /// Gives it a foreign key to `blocks`, if that has a key. Validating it blocks no writer either.
     pub async fn tie_to_blocks(&self, table: &DerivedTable) -> Result<()> {
         let relation = self.schema.qualify(&table.name);
-        let found = self.control.lock().await.query_opt(include_str!("sql/foreign_key.sql"), &[&relation, &FOREIGN_KEY]).await?;
+        let found = self
+            .control
+            .lock()
+            .await
+            .query_opt(include_str!("sql/foreign_key.sql"), &[&relation, &FOREIGN_KEY])
+            .await?;
         let Some(is_valid) = found.map(|found| found.get::<_, Option<bool>>(0)) else { return Ok(()) };
         if is_valid.is_none() {
             let reference = "FOREIGN KEY (block_number) REFERENCES blocks (number) NOT VALID";
@@ -54,7 +64,9 @@ impl Session {
     }
 
     pub(super) async fn drop_foreign_keys(&self, condition: &str) -> Result<()> {
-        let query = format!("SELECT conrelid::regclass::text FROM pg_constraint WHERE conname = $1 AND confrelid = 'blocks'::regclass AND {condition}");
+        let query = format!(
+            "SELECT conrelid::regclass::text FROM pg_constraint WHERE conname = $1 AND confrelid = 'blocks'::regclass AND {condition}"
+        );
         let holders = self.control.lock().await.query(&query, &[&FOREIGN_KEY]).await?;
         for holder in holders {
             self.constrain(holder.get(0), &format!("DROP CONSTRAINT {FOREIGN_KEY}")).await?;
@@ -72,7 +84,9 @@ impl Session {
     pub(super) async fn lacking_indexes(&self, table: &DerivedTable) -> Result<Vec<String>> {
         let (relation, control) = (self.schema.qualify(&table.name), self.control.lock().await);
         let existing = control.query(include_str!("sql/leading_columns.sql"), &[&relation]).await?;
-        let has = |column: &str, is_unique: bool| existing.iter().any(|index| index.get::<_, &str>(0) == column && (index.get(1) || !is_unique));
+        let has = |column: &str, is_unique: bool| {
+            existing.iter().any(|index| index.get::<_, &str>(0) == column && (index.get(1) || !is_unique))
+        };
 
         let mut wanted = Vec::new();
         if !has("block_number", true) {
@@ -80,14 +94,22 @@ impl Session {
         }
         for column in searched(table).filter(|column| !has(&column.name, false)) {
             let quoted = quote(&column.name);
-            let method = if column.is_unbounded(table) { format!("USING hash ({quoted})") } else { format!("({quoted}, block_number)") };
+            let method = if column.is_unbounded(table) {
+                format!("USING hash ({quoted})")
+            } else {
+                format!("({quoted}, block_number)")
+            };
             // The colon keeps it apart from every table's name, and from other tables' indexes.
             wanted.push((format!("{}:{}", table.name, column.name), "", method));
         }
         let mut statements = Vec::new();
         for (mut name, unique, method) in wanted {
             // A renamed table keeps its indexes' names.
-            while control.execute("SELECT WHERE to_regclass($1) IS NOT NULL", &[&self.schema.qualify(&names::fit(&name))]).await? > 0 {
+            while control
+                .execute("SELECT WHERE to_regclass($1) IS NOT NULL", &[&self.schema.qualify(&names::fit(&name))])
+                .await?
+                > 0
+            {
                 name.push('1');
             }
             statements.push(format!("CREATE {unique} INDEX {} ON {relation} {method}", quote(&names::fit(&name))));

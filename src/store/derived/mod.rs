@@ -79,10 +79,18 @@ impl Session {
     /// Also from the tables that are no longer configured, which would otherwise keep orphans.
     pub(super) async fn delete_derived(&self, transaction: &Transaction<'_>, blocks: &Blocks) -> Result<()> {
         let bounds = [blocks.start, blocks.end].map(to_sql);
-        let holders = transaction.query(include_str!("sql/unload.sql"), &[&self.schema.as_str(), &bounds[0], &bounds[1]]).await?;
+        let holders =
+            transaction.query(include_str!("sql/unload.sql"), &[&self.schema.as_str(), &bounds[0], &bounds[1]]).await?;
         let deletion = |holder: &tokio_postgres::Row| {
-            let (name, rows) = (holder.get(0), format!("block_number >= {} AND block_number < {}", bounds[0], holder.get::<_, i64>(1)));
-            let own = if holder.get(2) { format!("DELETE FROM {} WHERE {rows};", self.schema.qualify(name)) } else { String::new() };
+            let (name, rows) = (
+                holder.get(0),
+                format!("block_number >= {} AND block_number < {}", bounds[0], holder.get::<_, i64>(1)),
+            );
+            let own = if holder.get(2) {
+                format!("DELETE FROM {} WHERE {rows};", self.schema.qualify(name))
+            } else {
+                String::new()
+            };
             format!("{own} DELETE FROM blockhaul_undecoded WHERE table_name = {} AND {rows};", literal(name))
         };
         Ok(transaction.batch_execute(&holders.iter().map(deletion).collect::<String>()).await?)

@@ -21,10 +21,21 @@ impl Session {
             tracing::info!("table {} is no longer configured; it stays, and gets no new rows", row.get::<_, &str>(0));
         }
         // One that the operator has renamed is theirs now, and must not make a reorg fail.
-        self.drop_foreign_keys("conrelid::regclass::text NOT IN (SELECT quote_ident(name) FROM blockhaul_tables)").await?;
+        self.drop_foreign_keys("conrelid::regclass::text NOT IN (SELECT quote_ident(name) FROM blockhaul_tables)")
+            .await?;
         for table in tables {
             if (1..start).contains(&table.start_block) {
-                tracing::warn!("table {} is to start at block {}, but the schema starts at {start}", table.name, table.start_block);
+                tracing::warn!(
+                    "table {} is to start at block {}, but the schema starts at {start}",
+                    table.name,
+                    table.start_block
+                );
+            }
+            if table.factory().is_some_and(|factory| factory.parent.start_block < start) {
+                tracing::warn!(
+                    "table {} lacks any children that were announced before block {start}, where the schema starts",
+                    table.name
+                );
             }
             self.register_table(table, selection, start).await?;
         }
@@ -70,7 +81,8 @@ impl Session {
                 name = name,
                 definition = definition,
                 columns = columns,
-                start = start, has_factory = table.factory().is_some(),
+                start = start,
+                has_factory = table.factory().is_some(),
                 is_filtered = is_filtered
             );
             self.alter(&(renewal + &record)).await?;

@@ -28,7 +28,14 @@ impl HandlerState {
     /// As much of a handler in SQL as an unwind needs.
     pub fn for_unwinding(self) -> Option<Routine> {
         let logic = Logic::Sql { apply: String::new(), unwind: self.unwind_sql.filter(|_| self.is_configured)? };
-        Some(Routine { name: self.name, reads: Vec::new(), waits_for: Vec::new(), mentions: Vec::new(), tables: self.tables, logic })
+        Some(Routine {
+            name: self.name,
+            reads: Vec::new(),
+            waits_for: Vec::new(),
+            mentions: Vec::new(),
+            tables: self.tables,
+            logic,
+        })
     }
 }
 
@@ -75,7 +82,13 @@ pub async fn leftover_rows<C: GenericClient>(
 
 impl Session {
     /// Those in `replayed` start over, and so do those whose inputs have changed.
-    pub async fn register_handlers(&self, tables: &[Arc<DerivedTable>], selection: Selection, start: u64, replayed: &[String]) -> Result<()> {
+    pub async fn register_handlers(
+        &self,
+        tables: &[Arc<DerivedTable>],
+        selection: Selection,
+        start: u64,
+        replayed: &[String],
+    ) -> Result<()> {
         let (control, names) =
             (self.control.lock().await, Vec::from_iter(self.routines.iter().map(|routine| &routine.name)));
         control
@@ -94,8 +107,10 @@ impl Session {
             }
             let read = || tables.iter().filter(|table| reads.contains(&table.name));
             let reads_only_those = matches!(logic, Logic::Rust(_)) || !selection.has_blocks();
-            let first = read().map(|table| table.start_block).min().filter(|_| reads_only_those).unwrap_or(0).max(start);
-            let digests = read().map(|table| format!("{} {}", table.name, hex::encode(keccak256(table.definition(start)))));
+            let first =
+                read().map(|table| table.start_block).min().filter(|_| reads_only_those).unwrap_or(0).max(start);
+            let digests =
+                read().map(|table| format!("{} {}", table.name, hex::encode(keccak256(table.definition(start)))));
             let inputs: Vec<_> = digests.chain([format!("from block {first}")]).collect();
             let unwind = if let Logic::Sql { unwind, .. } = logic { Some(unwind) } else { None };
             let register = include_str!("sql/register.sql");

@@ -48,6 +48,7 @@ async fn a_mistake_names_the_file_the_line_and_the_fix_before_anything_is_writte
         ("events = ['Transfer', 'Transfr']", 4, "token has no event \"Transfr\"; did you mean Transfer?"),
         ("events = 'Note'", 4, "it is anonymous"),
         ("events = ['Bad(uint257 a)']", 4, "no Solidity type"),
+        ("events = ['Approval(address,address,uint256)']", 4, "write `indexed` after"),
         ("events = ['Bad(']", 4, "is no event signature"),
         (
             "address = [\n'0xC02aaA39b223FE8D0A0e5C4F27eAD9083C756Cc2',\n'0xc02aaA39b223FE8D0A0e5C4F27eAD9083C756Cc2']",

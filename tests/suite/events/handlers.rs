@@ -94,8 +94,16 @@ async fn a_failing_handler_names_its_block_skips_nothing_and_can_be_replayed_alo
     sync(&[], &format!("{APPLY} COMMIT;")).exits_with(1).await.says(&["at block 137", "transaction commands"]);
     let unreachable = format!("{APPLY} DO $$ BEGIN RAISE connection_failure; END $$");
     sync(&[], &unreachable).exits_with(1).await.says(&["handler balances failed at block 137"]);
-    let without_its_table = format!("{}[[chains.{CHAIN}.handlers]]\nname = 'balances'\napply = 'apply.sql'\nunwind = 'unwind.sql'", tokens());
-    sync(&[], APPLY).configured(&without_its_table).only_events().exits_with(2).await.says(&["reads token_transfers, which is no longer"]);
+    let without_its_table = format!(
+        "{}[[chains.{CHAIN}.handlers]]\nname = 'balances'\napply = 'apply.sql'\nunwind = 'unwind.sql'",
+        tokens()
+    );
+    sync(&[], APPLY)
+        .configured(&without_its_table)
+        .only_events()
+        .exits_with(2)
+        .await
+        .says(&["reads token_transfers, which is no longer"]);
     assert_eq!(db.value("SELECT max(block_number) FROM balance_changes").await, "136");
 
     sync(&["--replay=balance"], APPLY).exits_with(2).await.says(&["did you mean balances?"]);

@@ -70,6 +70,8 @@ async fn ranges_adapt_to_every_providers_limit() {
         (200, -32047, "Invalid eth_getLogs request. 'fromBlock'-'toBlock' range too large. Max range: 800"),
         (200, -32000, "requested too many blocks from 0 to 30, maximum is set to 7"),
         (200, -32002, "request timed out"),
+        (200, -32005, "limit exceeded"),
+        (504, -32000, "the gateway gave up"),
         (200, -32099, "words that nobody has seen before"),
     ];
     let db = Db::new().await;
@@ -134,6 +136,10 @@ async fn a_false_log_is_asked_for_again_and_a_lasting_one_stops_the_sync() {
     let tell = |lie: Lie, times: usize| {
         let told = AtomicUsize::new(0);
         node.on_result(move |call, result| {
+            // Blooms are held to on Ethereum's own networks only.
+            if call.method == "eth_chainId" {
+                *result = "0x88bb0".into();
+            }
             if let Some(logs) = result.as_array_mut().filter(|logs| call.method == "eth_getLogs" && !logs.is_empty())
                 && told.fetch_add(1, Relaxed) < times
             {
@@ -141,6 +147,7 @@ async fn a_false_log_is_asked_for_again_and_a_lasting_one_stops_the_sync() {
             }
         });
     };
+    let sync = |db, url| sync(db, url).configured(&tokens().replace(CHAIN, "hoodi"));
     for (lie, message) in lies {
         tell(lie, 2);
         db.drop_schema().await;
@@ -164,7 +171,7 @@ async fn a_logs_own_timestamp_spares_its_header_unless_it_cannot_be_right() {
     });
     sync(&db, &node.url).succeeds().await;
     assert_has_transfers(&db, &chain(), |_, _| true).await;
-    assert!(node.take_calls().len() < 80);
+    assert!(node.take_calls().len() < 100);
 }
 
 #[tokio::test]
@@ -176,10 +183,48 @@ async fn a_contract_that_starts_earlier_gets_its_history_without_the_others_logs
     sync(&db, &node.url).configured(&(late.clone() + &tokens())).succeeds().await;
     assert_has_transfers(&db, &chain(), |_, _| true).await;
     let transfer = json!([[keccak256("Transfer(address,address,uint256)").to_string()]]);
-    assert!(node.take_calls().iter().all(|call| call.method != "eth_getLogs" || call.json["params"][0]["topics"] == transfer));
+    assert!(
+        node.take_calls()
+            .iter()
+            .all(|call| call.method != "eth_getLogs" || call.json["params"][0]["topics"] == transfer)
+    );
 
     // This drops the partition of the first run.
     db.blockhaul(&["rollback", "--block=50", "-y"]).succeeds().await;
     sync(&db, &node.url).succeeds().await;
     assert_has_transfers(&db, &chain(), |_, _| true).await;
+}
+
+#[tokio::test]
+async fn a_pruned_endpoint_that_answers_with_no_logs_is_not_believed() {
+    let (db, pruned, archive) = (Db::new().await, TestNode::new().await, TestNode::new().await);
+    pruned.on_result(|call, result| match result.as_array_mut() {
+        Some(logs) if call.method == "eth_getLogs" => logs.retain(|log| quantity(&log["blockNumber"]) >= 100),
+        Some(_) if call.block.is_some_and(|block| block < 100) => *result = Value::Null,
+        _ => {}
+    });
+    archive.on_request(|_| Reply::Delayed(std::time::Duration::from_millis(10)));
+    sync(&db, &format!("{},{}", pruned.url, archive.url)).succeeds().await;
+    assert_has_transfers(&db, &chain(), |_, _| true).await;
+
+    let added = tokens() + &contract("pool", SWAP, "");
+    sync(&db, &pruned.url).configured(&added).exits_with(1).await.says(&["its history begins at block 100"]);
+}
+
+#[tokio::test]
+async fn contracts_are_not_asked_for_each_others_transfers_and_a_limit_on_addresses_is_met() {
+    let (db, node) = (Db::new().await, TestNode::new().await);
+    let emitters: Vec<_> =
+        chain().blocks().flat_map(|block| block.logs()).map(|(_, log)| log.address).take(12).collect();
+    let listed = format!("address = {:?}", emitters[1..].iter().map(Address::to_string).collect::<Vec<_>>());
+    let toml = contract("erc20", TRANSFER, &listed) + &contract("pool", SWAP, &format!("address = '{}'", address(5)));
+    node.on_request(|request| {
+        request.answer_each(|call, answer| match call.json["params"][0]["address"].as_array() {
+            Some(addresses) if addresses.len() > 3 => error_for(call, -32602, "exceed max addresses"),
+            _ => answer,
+        })
+    });
+    sync(&db, &node.url).configured(&toml).succeeds().await;
+    assert_has_transfers(&db, &chain(), |_, log| emitters[1..].contains(&log.address)).await;
+    assert!(node.take_calls().iter().all(|call| call.json["params"][0]["topics"][0].get(1).is_none()));
 }

@@ -243,3 +243,15 @@ async fn token_transfers_have_all_three_standards_whether_loaded_with_the_chain_
         assert_eq!(db.rows(query).await, rows);
     }
 }
+
+#[tokio::test]
+async fn a_signature_may_name_the_members_of_its_tuples() {
+    let named = "event Filled ( tuple(uint8 kind, (bool isFinal)[] flags)[] offer, address payable indexed maker );";
+    let log =
+        emit(address(1), "Filled((uint8,(bool)[])[], address indexed)", &["[(1, [(true)])]", &address(2).to_string()]);
+    let db = load(&contract("c", named, ""), vec![log]).await;
+    assert_eq!(
+        db.value("SELECT offer, get_byte(maker, 19) FROM c_filled").await,
+        r#"[{"kind": "1", "flags": [{"isFinal": true}]}]|2"#
+    );
+}

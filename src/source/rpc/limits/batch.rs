@@ -41,6 +41,11 @@ impl BatchSize {
         waiting.min(self.largest_accepted)
     }
 
+    /// The most that is expected to be taken.
+    pub(in crate::source::rpc) fn known(&self) -> usize {
+        self.smallest_refused.map_or(self.ceiling, |_| self.largest_accepted)
+    }
+
     pub(in crate::source::rpc) fn accepted(&mut self, calls: usize) {
         if calls > self.largest_accepted {
             (self.largest_accepted, self.trial_began) = (calls, None);

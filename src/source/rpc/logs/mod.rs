@@ -2,6 +2,7 @@
 //! get wrong: a final range only of a node that has just shown its last block, and a recent block by its hash.
 
 mod check;
+mod history;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -9,6 +10,7 @@ use std::{
 };
 
 use futures::future::try_join_all;
+pub(super) use history::Histories;
 use tokio::time::Instant;
 
 use super::{
@@ -27,11 +29,13 @@ use crate::{
 
 /// reth's default limit, and the highest of any node's.
 pub(super) const LONGEST_RANGE: usize = 100_000;
+/// So that a node with a narrow limit is not asked for two headers with each search.
+const SEARCHES_PER_FETCH: usize = 16;
 /// An answer with exactly so many logs may have been cut off there without a word.
 const ROUND_COUNTS: [usize; 6] = [1000, 2000, 5000, 10_000, 20_000, 50_000];
 /// After this a range is begun again, at whichever endpoint is up.
-const WITH_ONE_ENDPOINT: Patience = Patience { outage: Duration::from_secs(5), retries: 1 };
-const WITH_ANY: Patience = Patience { outage: OUTAGE, retries: 1 };
+const WITH_ONE_ENDPOINT: Patience = Patience { outage: Duration::from_secs(5), retries: 0 };
+const WITH_ANY: Patience = Patience { outage: OUTAGE, retries: 2 };
 
 pub struct FilteredLogs {
     /// The first and the last block, or for recent blocks all.
@@ -59,9 +63,9 @@ struct Attempt<'a> {
 }
 
 impl RpcSource {
-    /// How many blocks to ask about at once, of those that are `wanted`.
-    pub fn log_range(&self, wanted: u64) -> u64 {
-        self.log_range.lock().take(wanted as usize, Instant::now()) as u64
+    /// The most blocks that [`Self::logs`] should be given at once.
+    pub fn log_range(&self) -> u64 {
+        (SEARCHES_PER_FETCH * self.log_range.lock().known()).min(LONGEST_RANGE) as u64
     }
 
     /// What the `filters` select in `blocks`, which either can no longer be reorganised or are few.
@@ -74,7 +78,8 @@ impl RpcSource {
     ) -> Result<FilteredLogs, RpcError> {
         let allowance =
             Allowance { reservation, split_above: if blocks.end - blocks.start > 1 { HEAVY } else { usize::MAX } };
-        let (mut retries, began) = (Retries::default(), Instant::now());
+        let (mut retries, mut down_since) = (Retries::default(), None);
+        retries.suspects = self.histories.lacking(blocks.start);
         loop {
             let attempt =
                 Attempt { source: self, allowance: &allowance, route: Route::Avoiding(retries.suspects.clone()) };
@@ -83,7 +88,8 @@ impl RpcSource {
                 Err(Setback::Rejected(number, endpoints, rejection)) => {
                     retries.note(self, number, endpoints, rejection)?;
                 }
-                Err(Setback::Failed(RpcError::Outage { .. })) if began.elapsed() < OUTAGE => {}
+                Err(Setback::Failed(RpcError::Outage { .. }))
+                    if down_since.get_or_insert_with(Instant::now).elapsed() < OUTAGE => {}
                 Err(Setback::Failed(RpcError::Shut { .. })) if !self.dispatcher.endpoints.usable().is_empty() => {}
                 Err(Setback::Failed(error)) => return Err(error),
             }
@@ -98,6 +104,9 @@ impl Attempt<'_> {
         let numbers = if is_final { BTreeSet::from([blocks.start, blocks.end - 1]) } else { blocks.clone().collect() };
         let (mut outlines, witness) = self.outlines(numbers).await?;
         let heads: Vec<Head> = outlines.values().map(|outline| outline.head).collect();
+        if is_final {
+            self.source.check_history(witness, blocks.start).await?;
+        }
         let scopes = match is_final {
             true => vec![Scope::Range { first: blocks.start, last: blocks.end - 1 }],
             false => heads.iter().copied().map(Scope::Block).collect(),
@@ -118,7 +127,8 @@ impl Attempt<'_> {
         if !undated.is_empty() {
             outlines.append(&mut self.outlines(undated).await?.0);
         }
-        let has_blooms = self.source.verifier.level >= Level::Roots;
+        // Other chains have logs that their blooms leave out.
+        let has_blooms = self.source.verifier.level >= Level::Roots && self.source.profile().is_ethereum;
         let checked = self.source.metrics().on_cpu(move || check::against_headers(found, &outlines, has_blooms)).await;
         let logs = checked.map_err(|(number, failure)| Setback::Rejected(number, endpoints, failure.into()))?;
         Ok(FilteredLogs { heads, logs })
@@ -138,56 +148,64 @@ impl Attempt<'_> {
         Ok((outlines, witness))
     }
 
-    /// Halves whatever the node will not answer whole. Returns the endpoints that had a hand in it too.
+    /// In as many pieces as the node demands. Returns the endpoints that had a hand in it too.
     async fn search(
         &self,
         whole: Scope,
         filter: &LogFilter,
         witness: EndpointId,
     ) -> Result<(Vec<FoundLog>, Vec<EndpointId>), Setback> {
-        let (mut found, mut endpoints, mut scopes) = (Vec::new(), Vec::new(), vec![whole]);
-        while let Some(scope) = scopes.pop() {
-            let (call, only) = (Call::Logs(scope, filter), Route::Only(witness));
-            let (blocks, route, patience) = match scope {
-                Scope::Range { first, last } => (first..last + 1, &only, WITH_ONE_ENDPOINT),
-                Scope::Block(Head { number, .. }) => (number..number + 1, &self.route, WITH_ANY),
+        let (only, range) = (Route::Only(witness), &self.source.log_range);
+        let (mut left, route, patience) = match whole {
+            Scope::Range { first, last } => (first..last + 1, &only, WITH_ONE_ENDPOINT),
+            Scope::Block(Head { number, .. }) => (number..number + 1, &self.route, WITH_ANY),
+        };
+        let (mut found, mut endpoints, mut widest) = (Vec::new(), Vec::new(), usize::MAX);
+        while !left.is_empty() {
+            let count = range.lock().take(left.clone().count().min(widest), Instant::now());
+            let blocks = left.start..left.start + count as u64;
+            let scope = if let Scope::Block(_) = whole {
+                whole
+            } else {
+                Scope::Range { first: blocks.start, last: blocks.end - 1 }
             };
-            let asking = self.source.dispatcher.ask::<Vec<WireFoundLog>>(
-                std::slice::from_ref(&call),
-                route,
-                Patience { retries: 0, ..patience },
-                self.allowance,
-            );
-            let Answer { endpoint, outcome } = asking.await?.remove(0);
-            let (count, rejected) =
-                (blocks.clone().count(), |number, rejection| Setback::Rejected(number, [endpoint].into(), rejection));
+            let call = [Call::Logs(scope, filter)];
+            let Answer { endpoint, outcome } = self
+                .source
+                .dispatcher
+                .ask::<Vec<WireFoundLog>>(&call, route, patience, self.allowance)
+                .await?
+                .remove(0);
+            let rejected = |rejection| Setback::Rejected(blocks.start, [endpoint].into(), rejection);
             endpoints.push(endpoint);
             match outcome {
                 Ok(logs) if !ROUND_COUNTS.contains(&logs.len()) => {
-                    self.source.log_range.lock().accepted(count);
+                    range.lock().accepted(count);
                     let logs: Vec<_> = logs.into_iter().map(|WireFoundLog(log)| log).collect();
-                    check::answers(&logs, &blocks, filter).map_err(|failure| rejected(blocks.start, failure.into()))?;
+                    check::answers(&logs, &blocks, filter).map_err(|failure| rejected(failure.into()))?;
                     append(&mut found, logs);
                 }
-                Err(fault) if fault.kind == FaultKind::Missing => {
-                    return Err(rejected(blocks.start, Rejection::Call { method: call.method(), fault }));
+                Err(fault) if filter.addresses.len() > 1 && fault.detail.to_lowercase().contains("addresses") => {
+                    for addresses in filter.addresses.chunks(filter.addresses.len().div_ceil(2)) {
+                        let half = LogFilter { addresses: addresses.into(), topics: filter.topics.clone() };
+                        append(&mut found, Box::pin(self.search(scope, &half, witness)).await?.0);
+                    }
                 }
                 Err(fault)
-                    if count == 1 && fault.kind != FaultKind::TooLarge && matches!(scope, Scope::Range { .. }) =>
+                    if fault.kind == FaultKind::Missing
+                        || count == 1 && fault.kind != FaultKind::TooLarge && matches!(whole, Scope::Range { .. }) =>
                 {
-                    return Err(rejected(blocks.start, Rejection::Call { method: call.method(), fault }));
+                    return Err(rejected(Rejection::Call { method: call[0].method(), fault }));
                 }
-                _ if count == 1 => found.extend(self.through_receipts(blocks, filter).await?),
+                _ if count == 1 => found.extend(self.through_receipts(blocks.clone(), filter).await?),
                 // Every node words its limits in its own way, so any error counts as one.
                 _ => {
-                    self.source.log_range.lock().refused(count);
-                    let middle = blocks.start.midpoint(blocks.end);
-                    scopes.extend(
-                        [(middle, blocks.end), (blocks.start, middle)]
-                            .map(|(first, end)| Scope::Range { first, last: end - 1 }),
-                    );
+                    range.lock().refused(count);
+                    widest = count / 2;
+                    continue;
                 }
             }
+            (left.start, widest) = (blocks.end, widest.saturating_mul(2));
         }
         Ok((found, endpoints))
     }
