@@ -44,7 +44,9 @@ impl Learned {
     fn rate(self, now: Instant) -> f64 {
         let seconds = (now - self.resumed_at).as_secs_f64();
         let growth = if self.is_confirmed {
-            1.0 + 0.05 * (seconds / 20.0).powi(3)
+            // The longer the pause that a refusal costs, the less often the limit is tried.
+            let pause = (self.resumed_at - self.learned_at).as_secs_f64();
+            1.0 + 0.05 * (seconds / (20.0 + 30.0 * pause.min(3.0))).powi(3)
         } else {
             (seconds.min(15.0) / 2.5).powi(2).exp2()
         };
@@ -105,6 +107,10 @@ impl Pace {
             is_confirmed = has_held && (is_new || before.is_confirmed) || is_new && before.rate(sent_at) > 1.2 * limit;
             // A spell in which next to nothing gets through, as when a per-minute allowance is used up, is no rate.
             is_confirmed &= accepted as f64 >= before.limit / 2.0;
+            // A second that straddles two of the node's own can hold more calls than the rate that was just refused.
+            if is_new && before.is_confirmed {
+                limit = limit.min(before.rate(sent_at).max(before.limit));
+            }
             // Refused below the limit, which must then include a burst that cannot be kept up.
             if before.is_confirmed && before.rate(sent_at) < before.limit {
                 let lower = if is_new { 0.92 * before.limit } else { before.limit };
