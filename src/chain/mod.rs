@@ -6,6 +6,7 @@ mod logs;
 mod profile;
 mod ranges;
 pub mod signature;
+pub mod trace;
 pub mod transfer;
 mod verify;
 mod weights;

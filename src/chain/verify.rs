@@ -61,10 +61,12 @@ pub enum Check {
     Sender,
     /// An answer to `eth_getLogs` is not one to the question, or contradicts a header.
     LogFilter,
+    /// Traces are not those of the block's transactions.
+    Traces,
 }
 
 impl Check {
-    pub const ALL: [Self; 13] = [
+    pub const ALL: [Self; 14] = [
         Self::Number,
         Self::Completeness,
         Self::ReceiptIdentity,
@@ -78,6 +80,7 @@ impl Check {
         Self::DerivedFields,
         Self::Sender,
         Self::LogFilter,
+        Self::Traces,
     ];
 }
 
@@ -97,6 +100,7 @@ impl fmt::Display for Check {
             Self::DerivedFields => "derived fields",
             Self::Sender => "sender",
             Self::LogFilter => "log filter",
+            Self::Traces => "traces",
         })
     }
 }

@@ -8,11 +8,11 @@ use super::{
     contracts,
     entry::{Document, suggest},
     handlers,
-    values::{self, Heights},
+    values::{self, Datasets, Heights},
 };
 use crate::{
     chain::{Level, Profile},
-    dataset::{Selection, derived::DerivedTable},
+    dataset::derived::DerivedTable,
     handler::Routine,
     runtime::cpu,
     source::rpc::{Ceilings, NodeUrl},
@@ -239,7 +239,7 @@ impl ChainSettings<'_> {
     }
 
     pub fn job(&self, profile: &Profile) -> Result<Job> {
-        let (job, (derived, handlers)) = (self.bare_job(profile)?, self.derivations()?);
+        let (job, (mut derived, handlers)) = (self.bare_job(profile)?, self.derivations()?);
         let name = self.name().unwrap_or_default();
         if let Some(Routine { name: handler, reads, .. }) = self
             .settings
@@ -252,6 +252,8 @@ impl ChainSettings<'_> {
                 reads.join(" and ")
             )));
         }
+        // Only now, since handlers read events, and calls are none.
+        derived.extend(self.datasets()?.has_traces.then(|| Arc::new(DerivedTable::traces())));
         if job.selection.has_blocks() {
             return Ok(Job { derived, handlers, ..job });
         }
@@ -263,8 +265,8 @@ impl ChainSettings<'_> {
         Ok(Job { derived, handlers, partition_blocks: Some(1 << 60), index_ddl: IndexDdl::NONE, ..job })
     }
 
-    fn datasets(&self) -> Result<(Selection, bool)> {
-        Ok(self.get(catalog::DATASETS, values::datasets)?.unwrap_or((Selection::ALL, false)))
+    fn datasets(&self) -> Result<Datasets> {
+        Ok(self.get(catalog::DATASETS, values::datasets)?.unwrap_or_default())
     }
 
     /// The derived tables, and the handlers: those in SQL, and those in Rust whose tables the chain has.
@@ -273,7 +275,7 @@ impl ChainSettings<'_> {
         let document = Document::parse(layers.last().map_or("", |toml| &toml.text));
         let section = self.name().and_then(|name| document.section(name));
         let mut derived = section.map(|section| contracts::tables(section, folder)).transpose()?.unwrap_or_default();
-        derived.extend(self.datasets()?.1.then(|| Arc::new(DerivedTable::token_transfers())));
+        derived.extend(self.datasets()?.has_token_transfers.then(|| Arc::new(DerivedTable::token_transfers())));
 
         let names: Vec<_> = derived.iter().map(|table| table.name.as_str()).collect();
         let mut routines =
@@ -320,7 +322,7 @@ impl ChainSettings<'_> {
             writers: writers.map_or(cpu::cores().clamp(2, 8), |writers| writers as usize),
             handles_reorgs: is(catalog::AUTO_HANDLE_REORGS, true)?,
             max_reorg_depth: self.get(catalog::MAX_REORG_DEPTH, values::number)?.unwrap_or(profile.reorg_depth),
-            selection: self.datasets()?.0,
+            selection: self.datasets()?.selection,
             derived: Vec::new(),
             handlers: Vec::new(),
             replayed: self.settings.replayed.clone(),

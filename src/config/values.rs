@@ -89,14 +89,30 @@ pub(super) fn socket_url(text: &str) -> Result<NodeUrl, String> {
     NodeUrl::parse(text, ["ws", "wss"])
 }
 
-/// The chain's own tables, and whether `token_transfers` is wanted too.
-pub(super) fn datasets(text: &str) -> Result<(Selection, bool), String> {
+pub(super) struct Datasets {
+    /// The chain's own tables.
+    pub(super) selection: Selection,
+    pub(super) has_token_transfers: bool,
+    pub(super) has_traces: bool,
+}
+
+impl Default for Datasets {
+    fn default() -> Self {
+        Self { selection: Selection::ALL, has_token_transfers: false, has_traces: false }
+    }
+}
+
+pub(super) fn datasets(text: &str) -> Result<Datasets, String> {
     let names: Vec<_> = list(text).map(|name| name.to_lowercase().replace('-', "_")).collect();
-    let known = [&TABLES.map(|table| table.name)[..], &[DerivedTable::TOKEN_TRANSFERS, "events"]].concat();
+    let known = [&TABLES.map(|table| table.name)[..], &[DerivedTable::TRACES, DerivedTable::TOKEN_TRANSFERS, "events"]].concat();
     match names.iter().find(|name| !known.contains(&name.as_str())) {
         None if !names.is_empty() => {
             let is_named = |table: &str| names.iter().any(|name| name == table);
-            Ok((Selection::of(is_named), is_named(DerivedTable::TOKEN_TRANSFERS)))
+            let [has_token_transfers, has_traces] = [DerivedTable::TOKEN_TRANSFERS, DerivedTable::TRACES].map(is_named);
+            if has_traces && !is_named("transactions") {
+                return Err("traces are checked against the stored transactions, so add transactions to it".into());
+            }
+            Ok(Datasets { selection: Selection::of(is_named), has_token_transfers, has_traces })
         }
         unknown => Err(expected(&format!("some of {}", known.join(", ")), unknown.map_or(text, String::as_str))),
     }

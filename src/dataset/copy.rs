@@ -127,6 +127,7 @@ impl<const N: usize> Field for Fixed<N> {
     }
 }
 
+field!(Boolean, "boolean", |value: bool, out| put_bytes(&[value.into()], out));
 field!(SmallInt, "smallint", |value: u8, out| put_bytes(&i16::from(value).to_be_bytes(), out));
 field!(Integer, "integer", |value: usize, out| put_bytes(&i32::try_from(value).ok()?.to_be_bytes(), out));
 field!(BigInt, "bigint", |value: u64, out| put_bytes(&i64::try_from(value).ok()?.to_be_bytes(), out));
@@ -142,6 +143,7 @@ field!(
     Timestamp, "timestamp with time zone", |value: u64, out| put_bytes(&microseconds(value)?.to_be_bytes(), out)
 );
 field!(Hashes, "bytea[]", |value: &'a [B256], out| put_hashes(value, out));
+field!(Integers, "integer[]", |value: &'a [usize], out| put_integers(value, out));
 field!(Text, "text", |value: &'a str, out| put_bytes(value.as_bytes(), out));
 field!(
     /// From JSON text.
@@ -183,6 +185,10 @@ pub(super) fn put_numeric(mut value: U256, is_negative: bool, out: &mut Vec<u8>)
 
 fn put_hashes(hashes: &[B256], out: &mut Vec<u8>) -> Option<()> {
     put_array(Type::BYTEA.oid(), hashes, out, |hash, out| put_bytes(hash.as_slice(), out))
+}
+
+fn put_integers(integers: &[usize], out: &mut Vec<u8>) -> Option<()> {
+    put_array(Type::INT4.oid(), integers, out, |&integer, out| Integer::put(integer, out))
 }
 
 pub(super) fn put_array<T>(

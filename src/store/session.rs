@@ -68,6 +68,11 @@ impl Claim {
         ledger::stored_head(&self.control, &self.lock.schema, 0).await
     }
 
+    /// Only where there is an inventory.
+    pub async fn table_states(&self) -> Result<Vec<super::TableState>> {
+        super::derived::table_states(&self.control, &self.lock.schema).await
+    }
+
     pub async fn hooks(&self, derived: &[&str]) -> Result<Hooks> {
         partitions::hooks(&self.control, &self.lock.schema, derived).await
     }

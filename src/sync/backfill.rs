@@ -1,4 +1,4 @@
-//! Gives derived tables the stored blocks that they lack: from `logs` where that is stored, and else from the node.
+//! Gives derived tables the stored blocks that they lack: from `logs` where that will do, and else from the node.
 
 use std::{sync::Arc, time::Duration};
 
@@ -11,7 +11,7 @@ use tokio::{
 use super::{
     Context, Result, SyncError,
     feed::{Feed, state_of},
-    pipeline::{ASSUMED_LOG_WEIGHT, Pipeline, Policy},
+    pipeline::{ASSUMED_LOG_WEIGHT, ASSUMED_WEIGHT, Pipeline, Policy},
 };
 use crate::{
     chain::{Blocks, RangeSet},
@@ -32,7 +32,7 @@ const BETWEEN_ATTEMPTS: Backoff = Backoff { first: Duration::from_millis(20), lo
 /// Changes with each new block at the tip, and closes when none will come.
 pub(super) type Tips = watch::Receiver<()>;
 
-/// Tables that have the same blocks, and so can share one pass.
+/// Tables that have the same blocks and the same input, and so can share one pass.
 struct Group {
     tables: Vec<Arc<DerivedTable>>,
     missing: RangeSet,
@@ -85,7 +85,7 @@ async fn load(context: &Context<'_>, end: u64, tips: &mut Option<Tips>) -> Resul
         let Some(group) = next_group(context, end).await? else { return Ok(()) };
         match group.load(context, epoch, tips).await {
             Ok(()) => failures = 0,
-            Err(SyncError::Store(StoreError::Superseded)) if context.session.epoch() != epoch => {}
+            Err(SyncError::Store(StoreError::Superseded | StoreError::Unsuitable(_))) if context.session.epoch() != epoch => {}
             // The follower of the tip is about to replace those blocks, or the node to come back.
             Err(error) if tips.is_some() && is_worth_waiting_out(&error, failures) => {
                 tracing::warn!("the backfill waits: {error}");
@@ -119,11 +119,10 @@ async fn next_group(context: &Context<'_>, end: u64) -> Result<Option<Group>> {
         !missing(table).is_empty() && table.factory().is_none_or(|factory| missing(&factory.parent).is_empty())
     };
     let mut due = context.job.derived.iter().filter(is_due).peekable();
-    let Some(likeness) = due.peek().map(|first| (&state_of(&states, first).loaded, end_for(first))) else {
-        return Ok(None);
-    };
+    let likeness = |table: &DerivedTable| (&state_of(&states, table).loaded, end_for(table), table.is_traces());
+    let Some(first) = due.peek().map(|first| likeness(first)) else { return Ok(None) };
     let tables: Vec<_> =
-        due.filter(|table| (&state_of(&states, table).loaded, end_for(table)) == likeness).cloned().collect();
+        due.filter(|table| likeness(table) == first).cloned().collect();
     Ok(Some(Group { missing: tables.iter().flat_map(|table| missing(table)).collect(), tables }))
 }
 
@@ -135,8 +134,8 @@ impl Group {
         let context = Context { progress: &progress, ..chain.clone() };
         let (feed, needless) =
             (Feed::of_backfill(&context, self.tables).await?, self.missing.missing(&wanted).into_iter().collect());
-        let mut pipeline =
-            Pipeline::with_feed(&context, Policy::Backfill(epoch), feed, needless, ASSUMED_LOG_WEIGHT).await?;
+        let weight = if feed.has_traces() { ASSUMED_WEIGHT } else { ASSUMED_LOG_WEIGHT };
+        let mut pipeline = Pipeline::with_feed(&context, Policy::Backfill(epoch), feed, needless, weight).await?;
 
         let step = context.job.backfill_step.filter(|_| tips.is_some());
         let loading = async {

@@ -20,7 +20,7 @@ pub enum SyncError {
     )]
     BrokenLink { block: u64, endpoint: String },
     #[error(
-        "{endpoint} has another block {block} than the one that is stored, so its logs were not taken. Sync again."
+        "{endpoint} has another block {block} than the one in hand, so its logs or traces were not taken. Sync again."
     )]
     Forked { block: u64, endpoint: String },
     /// The caller adds the `rollback` command for `ancestor`.

@@ -12,19 +12,21 @@ use futures::future::try_join_all;
 
 use super::{Context, Result, SyncError, queue::Fetched};
 use crate::{
-    chain::{Block, Blocks, Log, Place, PlacedLog, Verified},
+    chain::{Block, Blocks, Log, Place, PlacedLog, Verified, trace::Traced},
     dataset::{
         self, Segment, Selection,
-        derived::{Decoder, DerivedTable},
+        derived::{Decoder, DerivedRows, DerivedTable},
     },
     observe::Work,
     runtime::{Reservation, cpu},
-    source::rpc::{FilteredLogs, HEAVY, RpcError, RpcSource},
+    source::rpc::{FilteredLogs, HEAVY, RpcError, RpcSource, Tracing},
     store::{Session, StoreError, TableState},
 };
 
 /// Of `logs`. One query over more would be planned as a scan.
 const LONGEST_READ: u64 = 100_000;
+/// How often blocks are fetched, if a reorg keeps coming between them and their traces.
+const FETCHES_FOR_TRACES: u32 = 4;
 
 enum Origin {
     /// Whole blocks, for these tables.
@@ -39,44 +41,73 @@ enum Origin {
         session: Arc<Session>,
     },
     StoredLogs(Arc<Session>),
+    /// Traces alone, for blocks that are stored.
+    StoredTransactions(Arc<Session>),
 }
 
 pub(super) struct Feed {
     source: Arc<RpcSource>,
     origin: Origin,
     decoder: Decoder,
+    /// The table, if the feed has it.
+    traces: Option<Arc<DerivedTable>>,
     has_warned: AtomicBool,
+}
+
+#[derive(Default)]
+struct Traces {
+    blocks: Vec<Traced>,
+    json_bytes: usize,
 }
 
 impl Feed {
     /// Whole blocks, and nothing derived.
     pub(super) fn of_blocks(source: Arc<RpcSource>, selection: Selection) -> Arc<Self> {
-        Self::new(source, Origin::Blocks(selection), Decoder::default())
+        Self::new(source, Origin::Blocks(selection), Decoder::default(), None)
     }
 
     /// The chain from block `from` on, with the tables that follow it now.
     pub(super) async fn of_chain(context: &Context<'_>, from: u64) -> Result<Arc<Self>> {
         let states = context.session.table_states().await?;
         let follows = |table: &&Arc<DerivedTable>| state_of(&states, table).follows_chain;
-        let decoder = decoder(context, context.job.derived.iter().filter(follows).cloned().collect(), from).await?;
+        let tables = context.job.derived.iter().filter(follows).cloned().collect();
         let origin = match context.job.selection {
             selection if selection.has_blocks() => Origin::Blocks(selection),
             _ => Origin::NodeLogs { final_end: context.final_end },
         };
-        Ok(Self::new(Arc::clone(context.source), origin, decoder))
+        Self::of_tables(context, origin, tables, from).await
     }
 
     pub(super) async fn of_backfill(context: &Context<'_>, tables: Vec<Arc<DerivedTable>>) -> Result<Arc<Self>> {
         let session = Arc::clone(context.session);
         let origin = match context.job.selection.has_logs() {
+            _ if tables.iter().all(|table| table.is_traces()) => Origin::StoredTransactions(session),
             true => Origin::StoredLogs(session),
             false => Origin::NodeBackfill { final_end: context.final_end, session },
         };
-        Ok(Self::new(Arc::clone(context.source), origin, decoder(context, tables, u64::MAX).await?))
+        Self::of_tables(context, origin, tables, u64::MAX).await
     }
 
-    fn new(source: Arc<RpcSource>, origin: Origin, decoder: Decoder) -> Arc<Self> {
-        Arc::new(Self { source, origin, decoder, has_warned: AtomicBool::new(false) })
+    /// Knows the children that were announced below block `end`.
+    async fn of_tables(context: &Context<'_>, origin: Origin, tables: Vec<Arc<DerivedTable>>, end: u64) -> Result<Arc<Self>> {
+        let (mut traces, of_logs): (Vec<_>, _) = tables.into_iter().partition(|table| table.is_traces());
+        let decoder = Decoder::new(of_logs);
+        let children =
+            try_join_all(decoder.factories().iter().map(|factory| context.session.children(factory, end))).await?;
+        Ok(Self::new(Arc::clone(context.source), origin, decoder.knowing(children), traces.pop()))
+    }
+
+    fn new(source: Arc<RpcSource>, origin: Origin, decoder: Decoder, traces: Option<Arc<DerivedTable>>) -> Arc<Self> {
+        Arc::new(Self { source, origin, decoder, traces, has_warned: AtomicBool::new(false) })
+    }
+
+    pub(super) fn has_traces(&self) -> bool {
+        self.traces.is_some()
+    }
+
+    /// Whether its logs are a node's selection, which no root proves complete.
+    pub(super) fn is_filtered(&self) -> bool {
+        matches!(self.origin, Origin::NodeLogs { .. } | Origin::NodeBackfill { .. })
     }
 
     /// Where a fetch ends that would like to have `blocks`.
@@ -110,9 +141,11 @@ impl Feed {
     ) -> Result<Fetched> {
         let (metrics, feed) = (self.source.metrics(), Arc::clone(&self));
         let fetching = async {
+            let mut traces = Traces::default();
             let encode: Box<dyn FnOnce() -> Result<(Segment, Vec<PlacedLog>)> + Send> = match &self.origin {
                 &Origin::Blocks(selection) => {
-                    let verified = self.linked_blocks(blocks, &reservation).await?;
+                    let verified;
+                    (verified, traces) = self.traced_blocks(blocks, &reservation).await?;
                     Box::new(move || {
                         let logs = verified.iter().map(Verified::block).flat_map(Block::logs);
                         feed.derive(Segment::encode_only(selection, &verified)?, logs)
@@ -144,15 +177,28 @@ impl Feed {
                         feed.derive(Segment::empty(blocks), borrowed(&logs))
                     })
                 }
+                Origin::StoredTransactions(session) => {
+                    let stored = session.blocks_to_trace(&blocks).await?;
+                    let transactions = stored.iter().flat_map(|block| &block.transactions);
+                    reservation.fill(transactions.map(|tx| size_of_val(tx) + tx.input.len()).sum()).await;
+                    traces = self.trace(stored.iter().collect(), &reservation).await?;
+                    Box::new(move || Ok((Segment::empty(blocks), Vec::new())))
+                }
             };
-            metrics.on_cpu(encode).await
+            let table = self.traces.clone();
+            let with_traces = move || {
+                let (mut segment, undecided) = encode()?;
+                segment.derived.extend(table.map(|table| DerivedRows::of_traces(table, &traces.blocks)).transpose()?);
+                Ok::<_, SyncError>((segment, undecided, traces.json_bytes))
+            };
+            metrics.on_cpu(with_traces).await
         };
-        let (segment, undecided) = metrics.during(Work::Fetch, fetching).await?;
+        let (segment, undecided, trace_bytes) = metrics.during(Work::Fetch, fetching).await?;
         let json_bytes = reservation.filled();
         reservation.settle(
             segment.size() + undecided.iter().map(|(_, log)| size_of::<PlacedLog>() + log.data.len()).sum::<usize>(),
         );
-        Ok(Fetched { segment, undecided, json_bytes, partition, reservation, ready_at: Instant::now() })
+        Ok(Fetched { segment, undecided, json_bytes, trace_bytes, partition, reservation, ready_at: Instant::now() })
     }
 
     /// Decodes what had to wait for the blocks before. To be called in their order.
@@ -160,7 +206,7 @@ impl Feed {
         if self.decoder.needs_order() {
             let logs = std::mem::take(&mut fetched.undecided);
             self.decoder.discover(&logs);
-            fetched.segment.derived = self.decoder.decode(borrowed(&logs))?;
+            fetched.segment.derived.extend(self.decoder.decode(borrowed(&logs))?);
         }
         if let Some(derived) = fetched.segment.derived.iter().find(|derived| derived.undecoded.count > 0)
             && !self.has_warned.swap(true, Relaxed)
@@ -184,6 +230,30 @@ impl Feed {
             return Ok((segment, wanted.map(|(place, log)| (place, log.clone())).collect()));
         }
         Ok((Segment { derived: self.decoder.decode(logs)?, ..segment }, Vec::new()))
+    }
+
+    async fn traced_blocks(&self, blocks: Blocks, reservation: &Reservation) -> Result<(Vec<Verified>, Traces)> {
+        let mut fetches = 0;
+        loop {
+            let verified = self.linked_blocks(blocks.clone(), reservation).await?;
+            fetches += 1;
+            match self.trace(verified.iter().map(Verified::block).collect(), reservation).await {
+                Err(SyncError::Forked { .. }) if fetches < FETCHES_FOR_TRACES => reservation.discard(reservation.filled()),
+                traces => return Ok((verified, traces?)),
+            }
+        }
+    }
+
+    /// None, unless the feed has their table.
+    async fn trace(&self, blocks: Vec<&Block>, reservation: &Reservation) -> Result<Traces> {
+        if !self.has_traces() {
+            return Ok(Traces::default());
+        }
+        let filled_before = reservation.filled();
+        match self.source.traces(&blocks, reservation).await? {
+            Tracing::Done(blocks) => Ok(Traces { blocks, json_bytes: reservation.filled() - filled_before }),
+            Tracing::Orphaned(block) => Err(SyncError::Forked { block, endpoint: self.source.name() }),
+        }
     }
 
     async fn linked_blocks(&self, blocks: Blocks, reservation: &Reservation) -> Result<Vec<Verified>> {
@@ -226,14 +296,6 @@ pub(super) async fn choose_followers(context: &Context<'_>, is_in_order: bool) -
 
 pub(super) fn state_of<'a>(states: &'a [TableState], table: &DerivedTable) -> &'a TableState {
     states.iter().find(|state| *state.name == table.name).expect("a session begins by registering its tables")
-}
-
-/// Knows the children that were announced below block `end`.
-async fn decoder(context: &Context<'_>, tables: Vec<Arc<DerivedTable>>, end: u64) -> Result<Decoder> {
-    let decoder = Decoder::new(tables);
-    let children =
-        try_join_all(decoder.factories().iter().map(|factory| context.session.children(factory, end))).await?;
-    Ok(decoder.knowing(children))
 }
 
 fn borrowed(logs: &[PlacedLog]) -> impl Iterator<Item = (Place, &Log)> {

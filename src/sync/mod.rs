@@ -22,6 +22,7 @@ mod sampling;
 mod seams;
 mod supervisor;
 mod survey;
+mod traceable;
 
 use std::sync::Arc;
 

@@ -55,6 +55,8 @@ pub(super) struct Pipeline<'a> {
     commits_since_compaction: u32,
     /// The bytes of JSON in a recent block.
     weight: usize,
+    /// And in its traces, which take room in the buffer but none in a partition.
+    trace_weight: usize,
     /// How many fetches may be under way. Grows for as long as the cores wait for the node.
     lookahead: usize,
 }
@@ -113,6 +115,7 @@ impl<'a> Pipeline<'a> {
             layout: Layout::read(context, if let Policy::Bulk(kind) = policy { kind } else { Kind::INDEXED }).await?,
             commits_since_compaction: 0,
             weight,
+            trace_weight: if feed.has_traces() { 2 * weight } else { 0 },
             lookahead: feed.most_fetches().min(8 + 2 * cpu::cores()),
             feed,
         })
@@ -207,9 +210,10 @@ impl<'a> Pipeline<'a> {
             && let Some((&start, &gap_end)) = run.unfetched.first_key_value()
         {
             let partition = self.layout.provide(start, self.weight).await?;
-            let most = (self.bytes_per_fetch() / self.weight.max(1)) as u64;
+            let weight = self.weight + self.trace_weight;
+            let most = (self.bytes_per_fetch() / weight.max(1)) as u64;
             let blocks = start..self.feed.end_of_fetch(&(start..gap_end.min(partition.end).min(start + most.max(1))));
-            let Some(reservation) = self.buffer.try_reserve(start, self.weight * blocks.clone().count()) else { break };
+            let Some(reservation) = self.buffer.try_reserve(start, weight * blocks.clone().count()) else { break };
             run.unfetched.remove(&start);
             if blocks.end < gap_end {
                 run.unfetched.insert(blocks.end, gap_end);
@@ -227,7 +231,9 @@ impl<'a> Pipeline<'a> {
     fn accept(&mut self, run: &mut Run, blocks: &Blocks, fetched: Result<Fetched>) -> Result<()> {
         let count = blocks.clone().count();
         if let Err(SyncError::Rpc(RpcError::Heavy)) = fetched {
-            self.weight = self.weight.max(8 * self.bytes_per_fetch() / count.max(8));
+            let least = 8 * self.bytes_per_fetch() / count.max(8);
+            let weight = if self.feed.has_traces() { &mut self.trace_weight } else { &mut self.weight };
+            *weight = least.max(*weight);
             run.unfetched.insert(blocks.start, blocks.end);
             return Ok(());
         }
@@ -236,7 +242,8 @@ impl<'a> Pipeline<'a> {
         if !matches!(self.policy, Policy::Backfill(_)) {
             self.seams.join(blocks, parent_hash, last_hash).map_err(|seam| broken(self.context.source, seam))?;
         }
-        self.weight = (3 * self.weight + fetched.json_bytes / count) / 4;
+        self.weight = (3 * self.weight + (fetched.json_bytes - fetched.trace_bytes) / count) / 4;
+        self.trace_weight = (3 * self.trace_weight + fetched.trace_bytes / count) / 4;
         if !cpu::is_saturated() && self.lookahead < self.feed.most_fetches() {
             self.lookahead += 1;
         }
@@ -245,7 +252,7 @@ impl<'a> Pipeline<'a> {
     }
 
     fn start_writes(&mut self, run: &mut Run) -> Result<()> {
-        let Context { job, session, hooks, .. } = self.context;
+        let Context { session, hooks, .. } = self.context;
         // Triggers in parallel transactions would miss each other's rows, and could deadlock on the commit order.
         let writers = if hooks.has_triggers { 1 } else { session.writers() };
         let is_urgent = run.fetches.is_empty() || self.buffer.used() > self.buffer.capacity() / 4 * 3;
@@ -259,7 +266,7 @@ impl<'a> Pipeline<'a> {
             let is_detached = self.layout.find(fetched[0].partition).is_some_and(|partition| !partition.is_attached);
             let is_direct = is_detached || self.policy != Policy::InOrder && !hooks.has_triggers;
             let target = match self.policy {
-                Policy::Backfill(epoch) => Target::Backfill { epoch, is_filtered: !job.selection.has_logs() },
+                Policy::Backfill(epoch) => Target::Backfill { epoch, is_filtered: self.feed.is_filtered() },
                 _ if is_direct => Target::Partition(fetched[0].partition),
                 _ => Target::Parents,
             };

@@ -20,6 +20,8 @@ pub(super) struct Fetched {
     /// Logs that cannot be decoded until the blocks before have been.
     pub(super) undecided: Vec<PlacedLog>,
     pub(super) json_bytes: usize,
+    /// The part of `json_bytes` that was traces.
+    pub(super) trace_bytes: usize,
     /// The first block of the partition it belongs in.
     pub(super) partition: u64,
     pub(super) reservation: Reservation,

@@ -9,6 +9,7 @@ use super::{
     mend::BrokenLinks,
     reorg,
     survey::{self, Heights},
+    traceable,
 };
 use crate::{
     chain::{RangeSet, Span},
@@ -177,6 +178,7 @@ impl<'a> Supervisor<'a> {
         let mut claim = Claim::take(database, &self.lock).await?;
         let held = claim.inventory().await?;
         let genesis = if held.is_some() { claim.genesis().await? } else { None };
+        let tables = if held.is_some() { claim.table_states().await? } else { Vec::new() };
         let hooks = claim.hooks(&job.derived_names()).await?;
         survey::check_hooks(job, hooks)?;
         let survey = async {
@@ -186,7 +188,8 @@ impl<'a> Supervisor<'a> {
             if let Some(held) = &held {
                 survey::check_same_chain(job, source, *heights, held, genesis).await?;
             }
-            survey::start(job, source, *heights, held.as_ref()).await
+            let start = survey::start(job, source, *heights, held.as_ref()).await?;
+            traceable::start(job, source, *heights, held.as_ref(), &tables, start).await
         };
         let (start, indexes) = tokio::try_join!(survey, async { Ok(claim.index_plan(&job.index_ddl).await?) })?;
         let session = claim.into_session(source.profile().id, job.selection, start, self.writers).await?;

@@ -4,6 +4,7 @@ mod blocks;
 pub mod json;
 mod node;
 mod recording;
+mod traces;
 mod transactions;
 
 pub use blocks::SyntheticChain;

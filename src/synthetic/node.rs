@@ -8,7 +8,7 @@ use parking_lot::RwLock;
 use serde_json::{Value, json};
 use tokio::{net::TcpListener, task::JoinSet};
 
-use super::{CHAIN_ID, SyntheticChain, json};
+use super::{CHAIN_ID, SyntheticChain, json, traces};
 use crate::chain::{Block, LogFilter};
 
 /// How far `finalized` is below the tip.
@@ -51,6 +51,10 @@ impl Node {
     fn answer(&self, call: &Value, out: &mut String) {
         let (id, params) = (&call["id"], &call["params"]);
         let start = out.len();
+        let refuse = |out: &mut String, code: i64, message: &str| {
+            out.truncate(start);
+            out.push_str(&json!({"jsonrpc": "2.0", "id": id, "error": {"code": code, "message": message}}).to_string());
+        };
         out.push_str(&opening(id));
         let found = match call["method"].as_str().unwrap_or_default() {
             "eth_chainId" => {
@@ -61,12 +65,10 @@ impl Node {
             "eth_getBlockReceipts" => self.block(&params[0]).map(|block| json::receipts(&block, out)),
             "eth_getTransactionReceipt" => self.receipt(&params[0], out),
             "eth_getLogs" => self.logs(&params[0], out),
-            method => {
-                let error =
-                    json!({"code": -32601, "message": format!("the method {method} does not exist/is not available")});
-                out.truncate(start);
-                return out.push_str(&json!({"jsonrpc": "2.0", "id": id, "error": error}).to_string());
-            }
+            "debug_traceBlockByNumber" if params[0] == "0x0" => return refuse(out, -32000, "genesis is not traceable"),
+            "debug_traceBlockByNumber" => self.block(&params[0]).map(|block| *out += &traces::nested(&block).to_string()),
+            "trace_block" => self.block(&params[0]).map(|block| *out += &traces::flat(&block).to_string()),
+            method => return refuse(out, -32601, &format!("the method {method} does not exist/is not available")),
         };
         out.push_str(if found.is_some() { "}" } else { "null}" });
     }

@@ -8,6 +8,7 @@ use tokio::process::{Child, Command};
 use crate::{
     events::{Configured, contents, contract},
     support::{rows::quantity, *},
+    traces,
 };
 
 /// Deploys `CALLDATASIZE 0 0 CALLDATACOPY NUMBER CALLER CALLDATASIZE 0 LOG2 CALLER 0 0 LOG1 STOP`: two logs a call.
@@ -189,4 +190,66 @@ async fn a_factorys_tables_through_reorgs_and_restarts_equal_a_fresh_syncs() {
     assert_eq!(expected.len(), fresh.rows("TABLE logs").await.len());
     assert!(expected.len() > 40 && db.value("SELECT count(*) > 0 FROM blockhaul_reorgs").await == "t");
     assert_eq!((contents(&db, &tables).await, contents(&only_events, &tables).await), (expected.clone(), expected));
+}
+
+/// Passes calls on to anvil, apart from those of one method.
+async fn without_method(anvil: &Anvil, method: &'static str) -> (String, impl Sized + use<>) {
+    let (client, url) = (anvil.client.clone(), anvil.url("http"));
+    let forward = move |body: String| {
+        let request = client.post(&url).header("content-type", "application/json");
+        async move { request.body(body.replace(method, "no_such_method")).send().await.unwrap().bytes().await.unwrap() }
+    };
+    blockhaul::synthetic::serve(axum::Router::new().fallback(forward)).await.unwrap()
+}
+
+#[tokio::test]
+#[ignore = "needs ANVIL"]
+async fn both_of_its_tracers_give_the_same_rows() {
+    let (db, anvil) = (Db::new().await, Anvil::start().await);
+    let sender = anvil.call("eth_accounts", json!([])).await[0].take();
+    let at = |number: u16| format!("{:#042x}", 0x1000 + number);
+    // Each pushes empty regions for the output and the input, and passes on 65,535 gas.
+    let call = |to: &str, value: u8| format!("600060006000600060{value:02x}61{to}61fffff150");
+    let delegate = |to: &str| format!("600060006000600061{to}61fffff450");
+    let (create, ecrecover) = ("600060006000f050", "6000600060006000600161fffffa50");
+    let contracts = [
+        "00".into(),
+        format!("{}60206000fd", call("1000", 0)),
+        "fe".into(),
+        "33ff".into(),
+        "5b600056".into(),
+        [ecrecover, &call("1001", 0), &call("1002", 0), &call("1003", 5), &call("1004", 0), &delegate("1000"), create].concat(),
+    ];
+    for (code, number) in contracts.iter().zip(0..) {
+        anvil.call("anvil_setCode", json!([at(number), format!("0x{code}")])).await;
+    }
+    for (to, data) in [(Some(at(5)), "0x12"), (Some(at(1)), "0x"), (None, LOGGER), (None, "0xfe")] {
+        let tx = json!({"from": sender, "to": to, "data": data, "value": "0x9", "gas": "0x100000"});
+        anvil.call("eth_sendTransaction", json!([tx])).await;
+    }
+    anvil.call("anvil_mine", json!([3])).await;
+
+    let other = db.sibling("_flat").await;
+    for (db, lacking) in [(&db, traces::FLAT), (&other, traces::NESTED)] {
+        let (url, _server) = without_method(&anvil, lacking).await;
+        db.sync(&url).with("DATASETS", traces::DATASETS).with("END_BLOCK", 3).succeeds().await;
+    }
+    assert_eq!(db.rows(traces::ROWS).await, other.rows(traces::ROWS).await);
+    let outline = "SELECT concat_ws(' ', trace_address, type, value, is_reverted, error) FROM traces ORDER BY trace_index";
+    let expected = [
+        "{} call 9 f",
+        "{0} call 0 t execution reverted",
+        "{0,0} call 0 t",
+        "{1} call 0 t invalid opcode",
+        "{2} call 5 f",
+        "{2,0} selfdestruct 5 f",
+        "{3} call 0 t out of gas",
+        "{4} delegatecall 0 f",
+        "{5} create 0 f",
+        "{} call 9 t execution reverted",
+        "{0} call 0 t",
+        "{} create 9 f",
+        "{} create 9 t invalid opcode",
+    ];
+    assert_eq!(db.rows(outline).await, expected);
 }

@@ -22,5 +22,6 @@ mod providers;
 mod reorgs;
 mod settings;
 mod support;
+mod traces;
 mod verify;
 mod wrong_answers;

@@ -54,6 +54,7 @@ impl Decoder {
             let topics = match &table.rule {
                 Rule::Event(event) => std::slice::from_ref(&event.topic),
                 Rule::TokenTransfers => &transfer::SIGNATURES,
+                Rule::Traces => &[],
             };
             for &topic in topics {
                 let readers = decoder.by_topic.entry(topic).or_default();
@@ -214,6 +215,7 @@ impl Decoder {
 fn write(table: &DerivedTable, [rows, undecoded]: &mut [RowWriter; 2], place: &Place, log: &Log) -> Result<(), Unfit> {
     match &table.rule {
         Rule::TokenTransfers => token_transfers::write_rows(rows, place, log),
+        Rule::Traces => Ok(()),
         // Among all contracts, that is another event of the same name. At a named one it is a wrong ABI.
         Rule::Event(event) if log.topics.len() != event.topic_count && matches!(table.emitters, Emitters::Any) => {
             Ok(())

@@ -1,4 +1,4 @@
-//! Tables that are decoded from logs: one for each contract event, and `token_transfers`.
+//! Tables that can come and go: one for each contract event and `token_transfers`, decoded from logs; and `traces`.
 
 pub mod abi;
 mod decoder;
@@ -6,6 +6,7 @@ mod event;
 pub mod names;
 mod shape;
 mod token_transfers;
+mod traces;
 mod undecoded;
 
 use std::{collections::BTreeSet, sync::Arc};
@@ -56,6 +57,7 @@ pub struct Factory {
 enum Rule {
     Event(Box<Event>),
     TokenTransfers,
+    Traces,
 }
 
 /// What one table gets from some blocks.
@@ -82,6 +84,7 @@ impl DerivedTable {
         let rule = match &self.rule {
             Rule::Event(event) => event.declaration.as_str(),
             Rule::TokenTransfers => "token transfers",
+            Rule::Traces => "calls",
         };
         let emitters = match &self.emitters {
             Emitters::Any => "any address".into(),

@@ -24,6 +24,25 @@ pub(super) enum Scope {
     Block(Head),
 }
 
+/// The two ways to ask for a block's calls.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Tracer {
+    Nested,
+    Flat,
+}
+
+impl Tracer {
+    /// The one that more nodes have comes first.
+    pub(super) const BOTH: [Self; 2] = [Self::Nested, Self::Flat];
+
+    pub(super) fn method(self) -> &'static str {
+        match self {
+            Self::Nested => "debug_traceBlockByNumber",
+            Self::Flat => "trace_block",
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Call<'a> {
     ChainId,
@@ -32,6 +51,8 @@ pub(super) enum Call<'a> {
     BlockReceipts(u64),
     Receipt(B256),
     Logs(Scope, &'a LogFilter),
+    /// By the other tracer, at an endpoint that lacks this one.
+    Traces(u64, Tracer),
 }
 
 impl Call<'_> {
@@ -42,13 +63,25 @@ impl Call<'_> {
             Self::BlockReceipts(_) => "eth_getBlockReceipts",
             Self::Receipt(_) => "eth_getTransactionReceipt",
             Self::Logs(..) => "eth_getLogs",
+            Self::Traces(_, tracer) => tracer.method(),
         }
+    }
+
+    /// How many times longer than others it may take. A tracer executes the block, and says nothing until it is done.
+    pub(super) fn slowness(self) -> u32 {
+        if matches!(self, Self::Traces(..)) { 12 } else { 1 }
+    }
+
+    /// Nodes work through a batch in turn and under one deadline, and some providers take no batch of traces.
+    pub(super) fn largest_batch(self) -> usize {
+        if matches!(self, Self::Traces(..)) { 1 } else { usize::MAX }
     }
 
     pub(super) fn block(self) -> Option<u64> {
         match self {
             Self::Header(BlockId::Number(number)) | Self::Block(number) | Self::BlockReceipts(number) => Some(number),
             Self::Logs(Scope::Range { first: number, .. } | Scope::Block(Head { number, .. }), _) => Some(number),
+            Self::Traces(number, _) => Some(number),
             Self::ChainId | Self::Header(_) | Self::Receipt(_) => None,
         }
     }
@@ -61,7 +94,11 @@ impl Call<'_> {
             Self::Header(BlockId::Latest) => write!(out, r#""latest",false"#),
             Self::Header(BlockId::Finalized) => write!(out, r#""finalized",false"#),
             Self::Block(number) => write!(out, r#""{number:#x}",true"#),
-            Self::BlockReceipts(number) => write!(out, r#""{number:#x}""#),
+            Self::BlockReceipts(number) | Self::Traces(number, Tracer::Flat) => write!(out, r#""{number:#x}""#),
+            // Left to itself, geth gives up on a transaction after five seconds.
+            Self::Traces(number, Tracer::Nested) => {
+                write!(out, r#""{number:#x}",{{"tracer":"callTracer","timeout":"300s"}}"#)
+            }
             Self::Receipt(hash) => write!(out, r#""{hash:#x}""#),
             Self::Logs(scope, LogFilter { addresses, topics }) => {
                 match scope {

@@ -54,8 +54,10 @@ struct Pending {
     failing_since: Option<Instant>,
 }
 
-struct Landed<T> {
+struct Landed<'a, T> {
     batch: Vec<Pending>,
+    /// The calls as this endpoint was asked them.
+    sent: Vec<Call<'a>>,
     endpoint: EndpointId,
     outcomes: Vec<Result<T, Fault>>,
     /// The fault was given for the request, and may be any one call's.
@@ -90,9 +92,9 @@ impl Dispatcher {
         patience: Patience,
         allowance: &Allowance<'_>,
     ) -> Result<Vec<Answer<T>>, RpcError> {
-        let fresh = |position| Pending {
+        let fresh = |position: usize| Pending {
             position,
-            largest_batch: usize::MAX,
+            largest_batch: calls[position].largest_batch(),
             errors: 0,
             failures: 0,
             timeouts: 0,
@@ -112,59 +114,55 @@ impl Dispatcher {
                 self.endpoints.slot(allowance.reservation.first_block(), waiting, &next_route).await
             };
             tokio::select! {
-                            biased;
-                            Some(landed) = flights.next() => {
-                                let Landed { batch, endpoint, outcomes, failed_whole } = landed?;
-                                let size = batch.len();
-                                for (mut pending, mut outcome) in batch.into_iter().zip(outcomes).rev() {
-                                    let call = calls[pending.position];
-                                    // A plan may forbid this one method, in words of its own.
-                                    if let (Call::BlockReceipts(_), Err(fault)) = (call, &mut outcome)
-                                        && fault.kind == FaultKind::Denied
-                                        && pending.failures >= 4
-                                    {
-                                        fault.kind = FaultKind::Unsupported;
-                                    }
-                                    // A search that takes too long is narrowed by its caller, rather than repeated.
-                                    if let (Call::Logs(Scope::Range { first, last }, _), Err(fault)) = (call, &mut outcome)
-                                        && (fault.kind == FaultKind::TimedOut || fault.may_mean_too_wide() && pending.failing_since.is_some())
-            && first < last
-                                    {
-                                        fault.kind = FaultKind::TooLarge;
-                                    }
-                                    match &outcome {
-                                        Err(fault) if pending.should_retry(fault, size, failed_whole, patience) => {
-                                            self.note_retry(&pending, call, endpoint, fault, patience)?;
-                                            if pending.errors > 0 {
-                                                route.avoid(endpoint, &self.endpoints);
-                                                resume_at = Some(Instant::now() + AFTER_ERROR.delay(pending.errors));
-                                            }
-                                            queue.push_front(pending);
-                                        }
-                                        _ => answers[pending.position] = Some(Answer { endpoint, outcome }),
-                                    }
-                                }
-                            }
-                            slot = next_slot, if waiting > 0 => {
-                                let slot = slot?;
-                                let batch = queue.drain(..slot.calls).collect();
-                                flights.push(self.fly(slot, calls, batch, allowance));
+                biased;
+                Some(landed) = flights.next() => {
+                    let Landed { batch, sent, endpoint, outcomes, failed_whole } = landed?;
+                    let size = batch.len();
+                    for ((mut pending, call), mut outcome) in batch.into_iter().zip(sent).zip(outcomes).rev() {
+                        if let Err(fault) = &mut outcome {
+                            pending.reinterpret(call, fault);
+                            if let (Call::Traces(_, tracer), FaultKind::Unsupported) = (call, fault.kind) {
+                                self.endpoints.mark_lacking_tracer(endpoint, tracer);
                             }
                         }
+                        match &outcome {
+                            Err(fault) if pending.should_retry(fault, size, failed_whole, patience) => {
+                                self.note_retry(&pending, call, endpoint, fault, patience)?;
+                                if pending.errors > 0 {
+                                    route.avoid(endpoint, &self.endpoints);
+                                    resume_at = Some(Instant::now() + AFTER_ERROR.delay(pending.errors));
+                                }
+                                queue.push_front(pending);
+                            }
+                            _ => answers[pending.position] = Some(Answer { endpoint, outcome }),
+                        }
+                    }
+                }
+                slot = next_slot, if waiting > 0 => {
+                    let slot = slot?;
+                    let batch = queue.drain(..slot.calls).collect();
+                    flights.push(self.fly(slot, calls, batch, allowance));
+                }
+            }
         }
         Ok(answers.into_iter().flatten().collect())
     }
 
-    async fn fly<T: DeserializeOwned + Send + 'static>(
+    async fn fly<'a, T: DeserializeOwned + Send + 'static>(
         &self,
         slot: Slot<'_>,
-        calls: &[Call<'_>],
+        calls: &[Call<'a>],
         batch: Vec<Pending>,
         allowance: &Allowance<'_>,
-    ) -> Result<Landed<T>, RpcError> {
+    ) -> Result<Landed<'a, T>, RpcError> {
         let url = self.endpoints.url(slot.id);
-        let request = call::request_body(&batch.iter().map(|pending| calls[pending.position]).collect::<Vec<_>>());
-        let silence = slot.silence * (1 << batch[0].timeouts.min(4));
+        let adapt = |pending: &Pending| match calls[pending.position] {
+            Call::Traces(number, preferred) => Call::Traces(number, self.endpoints.tracer(slot.id, preferred)),
+            call => call,
+        };
+        let sent: Vec<_> = batch.iter().map(adapt).collect();
+        let (request, slowness) = (call::request_body(&sent), sent[0].slowness());
+        let silence = slot.silence * slowness * (1 << batch[0].timeouts.min(4));
         // A reply that waits for memory must not keep the work that would free it from being sent.
         let response = http::post(&self.client, url, request, silence, allowance, || slot.release()).await;
         let latency = slot.sent_at.elapsed();
@@ -194,8 +192,8 @@ impl Dispatcher {
             fault.detail = url.scrub(&fault.detail);
             metrics.call_failed(endpoint, fault.kind.label());
         }
-        slot.observe(latency, &outcomes.iter().filter_map(|outcome| outcome.as_ref().err()).collect::<Vec<_>>());
-        Ok(Landed { batch, endpoint: slot.id, outcomes, failed_whole })
+        slot.observe(latency / slowness, &outcomes.iter().filter_map(|outcome| outcome.as_ref().err()).collect::<Vec<_>>());
+        Ok(Landed { batch, sent, endpoint: slot.id, outcomes, failed_whole })
     }
 
     fn note_retry(
@@ -229,6 +227,24 @@ impl Dispatcher {
 }
 
 impl Pending {
+    /// Some faults mean more, for some calls, than they say.
+    fn reinterpret(&self, call: Call<'_>, fault: &mut Fault) {
+        match call {
+            // A plan may forbid this one method, in words of its own.
+            Call::BlockReceipts(_) | Call::Traces(..) if fault.kind == FaultKind::Denied && self.failures >= 4 => {
+                fault.kind = FaultKind::Unsupported;
+            }
+            // A search that takes too long is narrowed by its caller, rather than repeated.
+            Call::Logs(Scope::Range { first, last }, _)
+                if first < last
+                    && (fault.kind == FaultKind::TimedOut || fault.may_mean_too_wide() && self.failing_since.is_some()) =>
+            {
+                fault.kind = FaultKind::TooLarge;
+            }
+            _ => {}
+        }
+    }
+
     fn should_retry(&mut self, fault: &Fault, batch: usize, failed_whole: bool, patience: Patience) -> bool {
         if fault.kind.concerns_the_call() {
             if batch > 1 && (failed_whole || fault.kind == FaultKind::TooLarge) {

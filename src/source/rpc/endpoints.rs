@@ -7,6 +7,7 @@ use tokio::{sync::Notify, time::Instant};
 
 use super::{
     NodeUrl, RpcError,
+    call::Tracer,
     fault::{Fault, FaultKind},
     limits::{Ceilings, Limits},
 };
@@ -61,9 +62,17 @@ struct Endpoint {
     denials: Option<(u32, Instant)>,
     shut: Option<(Fault, Instant)>,
     lacks_block_receipts_until: Instant,
+    /// For each of [`Tracer::BOTH`].
+    lacks_tracer_until: [Instant; 2],
 }
 
 impl Endpoint {
+    /// The `preferred` one, unless it has only the other.
+    fn tracer(&self, preferred: Tracer) -> Option<Tracer> {
+        let now = Instant::now();
+        [preferred].into_iter().chain(Tracer::BOTH).find(|&tracer| self.lacks_tracer_until[tracer as usize] <= now)
+    }
+
     fn is_usable(&self) -> bool {
         self.is_on_chain && self.is_open()
     }
@@ -85,6 +94,7 @@ impl Endpoints {
             denials: None,
             shut: None,
             lacks_block_receipts_until: Instant::now(),
+            lacks_tracer_until: [Instant::now(); 2],
         };
         let state = State { each: urls.iter().map(endpoint).collect(), waiting: BTreeSet::new(), next_ticket: 0 };
         Self {
@@ -152,6 +162,20 @@ impl Endpoints {
         let (lacking, having): (BTreeSet<_>, BTreeSet<_>) =
             usable.partition(|id| state.each[id.0].lacks_block_receipts_until > now);
         (!having.is_empty()).then_some(lacking)
+    }
+
+    pub(super) fn mark_lacking_tracer(&self, id: EndpointId, tracer: Tracer) {
+        self.state.lock().each[id.0].lacks_tracer_until[tracer as usize] = Instant::now() + RECHECK_METHOD;
+    }
+
+    /// The one to ask this endpoint for.
+    pub(super) fn tracer(&self, id: EndpointId, preferred: Tracer) -> Tracer {
+        self.state.lock().each[id.0].tracer(preferred).unwrap_or(preferred)
+    }
+
+    pub(super) fn unable_to_trace(&self) -> BTreeSet<EndpointId> {
+        let state = self.state.lock();
+        self.ids().filter(|id| state.each[id.0].tracer(Tracer::Nested).is_none()).collect()
     }
 
     /// Waits for an endpoint that can take some of the `calls`.

@@ -98,6 +98,11 @@ const PHRASES: &[(FaultKind, &[&str])] = &[
             "history",
         ],
     ),
+    // Of tracers.
+    (
+        FaultKind::Missing,
+        &["historical state", "missing trie node", "no state available", "state is not available", "state unavailable"],
+    ),
     (
         FaultKind::Unsupported,
         &[
@@ -109,6 +114,7 @@ const PHRASES: &[(FaultKind, &[&str])] = &[
             "method not allowed",
             "not whitelisted",
             "not included in your current plan",
+            "not available on the free tier",
         ],
     ),
     (
@@ -156,6 +162,12 @@ impl Fault {
         };
         fault.kind = kind_of_message(&fault.detail).or_else(|| kind_of_code(code?)).unwrap_or(fault.kind);
         fault
+    }
+
+    /// Of one transaction, within an answer. Whatever it says, the block is asked for again, and not the call repeated.
+    pub(super) fn of_untraced(transaction: usize, message: &str) -> Self {
+        let kind = kind_of_message(message).filter(|&kind| kind == FaultKind::Missing).unwrap_or(FaultKind::Refused);
+        Self::new(kind, format_args!("it could not trace transaction {transaction}: {message}"))
     }
 
     /// Only a short plain text is read for its meaning: a web page or half a block may contain any word.
@@ -273,7 +285,9 @@ mod tests {
             (-32600, "Unsupported method: eth_getBlockReceipts", Unsupported),
             (-32001, "rpc method is not whitelisted", Unsupported),
             (-32600, "Must be authenticated!", Denied),
-            (-32000, "historical state 0x12 is not available", Refused),
+            (-32000, "historical state 0x12 is not available", Missing),
+            (-32000, "required historical state unavailable (reexec=128)", Missing),
+            (-32000, "missing trie node 12ab (path )", Missing),
             (-32602, "block range extends beyond current head block", Missing),
             (-32005, "Requested range exceeds maximum RPC range limit", TooLarge),
             (-32005, "query returned more than 10000 results. Try with this block range [0x1, 0x2]", TooLarge),

@@ -22,7 +22,7 @@ pub const HEAVY: usize = 32 << 20;
 
 /// What became of one block, and which endpoints had a hand in it.
 pub(super) struct Attempt<T> {
-    number: u64,
+    pub(super) number: u64,
     pub(super) endpoints: BTreeSet<EndpointId>,
     pub(super) outcome: Result<T, Rejection>,
 }

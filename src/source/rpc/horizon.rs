@@ -5,8 +5,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{OUTAGE, Rejection, RpcError, RpcSource, http::Allowance};
-use crate::runtime::{Backoff, Reservation};
+use super::{OUTAGE, Rejection, RpcError, RpcSource, fetch::Attempt, http::Allowance};
+use crate::{chain::Verified, runtime::{Backoff, Reservation}};
 
 /// How far a probe looks for a block with transactions. An empty one proves nothing about receipts or bodies.
 const LOOKAHEAD: [u64; 3] = [1, 4, 16];
@@ -22,13 +22,19 @@ enum Probe {
     Absent(u64),
 }
 
+#[derive(Clone, Copy)]
+enum Sought {
+    Blocks,
+    Traces,
+}
+
 impl RpcSource {
     /// The lowest block from `lowest` on from which some endpoint has bodies and receipts; `tip + 1` if there is none.
     pub async fn oldest_available(&self, lowest: u64, tip: u64) -> Result<u64, RpcError> {
         // Genesis can outlive the blocks after it, so it counts only if block 1 is there.
-        let first = lowest.max(1).min(tip);
+        let (sought, first) = (Sought::Blocks, lowest.max(1).min(tip));
         let (oldest, genesis) =
-            tokio::try_join!(self.bisect(first, tip), async { Ok(lowest < first && !self.is_absent(lowest).await?) })?;
+            tokio::try_join!(self.bisect(sought, first, tip), async { Ok(lowest < first && !self.is_absent(sought, lowest).await?) })?;
         let oldest = if oldest == first && genesis { lowest } else { oldest };
         // Of several, it is not known which had it.
         if let [only] = self.dispatcher.endpoints.ids().collect::<Vec<_>>()[..] {
@@ -37,8 +43,13 @@ impl RpcSource {
         Ok(oldest)
     }
 
-    async fn bisect(&self, first: u64, tip: u64) -> Result<u64, RpcError> {
-        if self.probe(first, tip).await? == Probe::Present {
+    /// The lowest block from `first` on that some endpoint has the state to trace; `tip + 1` if there is none.
+    pub async fn oldest_traceable(&self, first: u64, tip: u64) -> Result<u64, RpcError> {
+        self.bisect(Sought::Traces, first, tip).await
+    }
+
+    async fn bisect(&self, sought: Sought, first: u64, tip: u64) -> Result<u64, RpcError> {
+        if self.probe(sought, first, tip).await? == Probe::Present {
             return Ok(first);
         }
         let mut end = tip + 1;
@@ -46,22 +57,22 @@ impl RpcSource {
             let mut start = first;
             while start < end {
                 let middle = start.midpoint(end);
-                match self.probe(middle, end - 1).await? {
+                match self.probe(sought, middle, end - 1).await? {
                     Probe::Absent(number) => start = number + 1,
                     Probe::Present | Probe::Inconclusive => end = middle,
                 }
             }
-            if start == first || self.is_absent(start - 1).await? {
+            if start == first || self.is_absent(sought, start - 1).await? {
                 return Ok(start);
             }
             end = start - 1;
         }
     }
 
-    async fn probe(&self, mut from: u64, last: u64) -> Result<Probe, RpcError> {
+    async fn probe(&self, sought: Sought, mut from: u64, last: u64) -> Result<Probe, RpcError> {
         for count in LOOKAHEAD {
             let numbers: Vec<u64> = (from..=last).take(count as usize).collect();
-            match self.look(&numbers).await? {
+            match self.look(sought, &numbers).await? {
                 Probe::Inconclusive => from += count,
                 conclusive => return Ok(conclusive),
             }
@@ -69,15 +80,15 @@ impl RpcSource {
         // A block that is missing further up settles it too. One that is present there does not.
         let ladder: Vec<u64> =
             (5..60).map(|power| from.saturating_add(1 << power)).take_while(|&n| n <= last).collect();
-        Ok(match self.look(&ladder).await? {
+        Ok(match self.look(sought, &ladder).await? {
             Probe::Present => Probe::Inconclusive,
             found => found,
         })
     }
 
-    async fn is_absent(&self, number: u64) -> Result<bool, RpcError> {
+    async fn is_absent(&self, sought: Sought, number: u64) -> Result<bool, RpcError> {
         for round in 1..=CONFIRMATIONS {
-            if self.look(&[number]).await? != Probe::Absent(number) {
+            if self.look(sought, &[number]).await? != Probe::Absent(number) {
                 return Ok(false);
             }
             BETWEEN_CONFIRMATIONS.wait(round).await;
@@ -86,15 +97,19 @@ impl RpcSource {
     }
 
     /// What the first block that is not empty shows, at whichever endpoint has it.
-    async fn look(&self, numbers: &[u64]) -> Result<Probe, RpcError> {
+    async fn look(&self, sought: Sought, numbers: &[u64]) -> Result<Probe, RpcError> {
         let allowance = Allowance { reservation: &Reservation::unbounded(0), split_above: usize::MAX };
         let mut suspects = BTreeSet::new();
         let began = Instant::now();
         loop {
             let (mut found, asked_before) = (Probe::Inconclusive, suspects.len());
-            for (&number, attempt) in numbers.iter().zip(self.attempt(numbers, &suspects, &allowance).await?) {
+            let attempts = match sought {
+                Sought::Blocks => self.attempt(numbers, &suspects, &allowance).await?.into_iter().map(sight).collect(),
+                Sought::Traces => self.sight_traces(numbers, &suspects, &allowance).await?,
+            };
+            for (&number, attempt) in numbers.iter().zip(attempts) {
                 match attempt.outcome {
-                    Ok(verified) if verified.block().transactions.is_empty() => continue,
+                    Ok(false) => continue,
                     Err(rejection) if rejection.is_absence() => {
                         suspects.extend(attempt.endpoints);
                         found = Probe::Absent(number);
@@ -105,6 +120,9 @@ impl RpcSource {
                 }
                 break;
             }
+            if let Sought::Traces = sought {
+                suspects.extend(self.dispatcher.endpoints.unable_to_trace());
+            }
             let others_may_have_it = self.dispatcher.endpoints.has_others_than(&suspects) && began.elapsed() < OUTAGE;
             if !matches!(found, Probe::Absent(_)) || !others_may_have_it {
                 return Ok(found);
@@ -114,4 +132,9 @@ impl RpcSource {
             }
         }
     }
+}
+
+/// Whether the block has transactions.
+fn sight(Attempt { number, endpoints, outcome }: Attempt<Verified>) -> Attempt<bool> {
+    Attempt { number, endpoints, outcome: outcome.map(|verified| !verified.block().transactions.is_empty()) }
 }

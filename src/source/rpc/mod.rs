@@ -18,6 +18,7 @@ mod logs;
 mod node_url;
 mod retries;
 mod subscription;
+mod traces;
 
 use std::{
     sync::{
@@ -42,6 +43,7 @@ pub(crate) use http::{client as http_client, retry_after};
 pub use limits::Ceilings;
 pub use logs::FilteredLogs;
 pub use node_url::NodeUrl;
+pub use traces::Tracing;
 
 use crate::{
     chain::{Head, Level, Profile, Verifier},

@@ -1,4 +1,4 @@
-//! The tables that are decoded from logs, and which blocks each has.
+//! The tables that are derived from logs or traces, and which blocks each has.
 //!
 //! A table either follows the chain, and is then written in the chain's own batches and has what the ledger has; or it
 //! keeps its own record of what a backfill has loaded.
@@ -6,6 +6,7 @@
 mod indexes;
 mod inputs;
 mod registry;
+mod transactions;
 
 use std::sync::Arc;
 

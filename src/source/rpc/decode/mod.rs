@@ -4,6 +4,7 @@ mod block;
 mod hex;
 mod logs;
 mod object;
+mod traces;
 
 use std::{fmt, marker::PhantomData};
 
@@ -16,6 +17,7 @@ use serde_json::value::RawValue;
 pub use block::BlockPart;
 pub(super) use block::{WireHead, WireReceipt};
 pub(super) use logs::{FoundLog, Outline, WireFoundLog, WireOutline};
+pub(super) use traces::WireTraces;
 
 use super::fault::{Fault, FaultKind};
 

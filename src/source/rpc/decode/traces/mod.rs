@@ -1,0 +1,109 @@
+//! The answer to either tracing method. Both are lists, and each item shows which it came from.
+
+mod flat;
+mod nested;
+
+use std::fmt;
+
+use alloy_primitives::B256;
+use serde::{
+    Deserialize, Deserializer,
+    de::{self, SeqAccess, Visitor},
+};
+use serde_json::value::RawValue;
+
+use super::{hex::Hex, object::Key};
+use crate::{
+    chain::trace::Trace,
+    source::rpc::fault::{Fault, FaultKind},
+};
+
+/// Twice the EVM's limit. Each row spells out its path, so depth costs its square.
+const DEEPEST: usize = 2048;
+
+/// The fault is that of a transaction which the node could not trace.
+pub(in crate::source::rpc) struct WireTraces(pub(in crate::source::rpc) Result<Vec<Trace>, Fault>);
+
+/// A transaction from `callTracer`, or one call from `trace_block`.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Item<'a> {
+    #[serde(alias = "txHash")]
+    transaction_hash: Option<Hex<B256>>,
+    block_hash: Option<Hex<B256>>,
+    /// Skipping a value takes no recursion, so serde_json's limit on nesting does not apply to it.
+    #[serde(borrow)]
+    result: Option<&'a RawValue>,
+    #[serde(borrow)]
+    error: Option<&'a RawValue>,
+    action: Option<flat::WireAction>,
+    r#type: Option<Text>,
+    trace_address: Option<Vec<usize>>,
+    subtraces: Option<usize>,
+}
+
+impl Item<'_> {
+    fn without_frames(&self) -> Trace {
+        let [transaction_hash, block_hash] = [&self.transaction_hash, &self.block_hash].map(|hash| Some(hash.as_ref()?.0));
+        Trace { transaction_hash, block_hash, frames: Vec::new() }
+    }
+
+    /// Some nodes give an object.
+    fn error(&self) -> Option<String> {
+        let json = self.error?.get();
+        serde_json::from_str(json).map_or_else(|_| Some(json.into()), Text::unless_empty)
+    }
+}
+
+/// A contract can choose the words of an error, and PostgreSQL's `text` takes neither NUL nor invalid UTF-8.
+struct Text(String);
+
+impl Text {
+    fn unless_empty(self) -> Option<String> {
+        Some(self.0).filter(|text| !text.is_empty())
+    }
+}
+
+impl<'de> Deserialize<'de> for Text {
+    fn deserialize<D: Deserializer<'de>>(json: D) -> Result<Self, D::Error> {
+        Key::deserialize(json).map(|Key(bytes)| Self(String::from_utf8_lossy(&bytes).replace('\0', "\u{fffd}")))
+    }
+}
+
+fn within_limit(depth: usize) -> Result<usize, String> {
+    if depth <= DEEPEST { Ok(depth) } else { Err(format!("calls are nested more than {DEEPEST} deep")) }
+}
+
+impl<'de> Deserialize<'de> for WireTraces {
+    fn deserialize<D: Deserializer<'de>>(json: D) -> Result<Self, D::Error> {
+        json.deserialize_seq(Items)
+    }
+}
+
+struct Items;
+
+impl<'de> Visitor<'de> for Items {
+    type Value = WireTraces;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a list of traces")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<WireTraces, A::Error> {
+        let (mut traces, mut flat, mut untraced) = (Vec::new(), flat::Trees::default(), None);
+        while let Some(mut item) = items.next_element::<Item<'de>>()? {
+            if let Some(action) = item.action.take() {
+                flat.add(action.0, item).map_err(de::Error::custom)?;
+            } else if let Some(error) = item.error() {
+                untraced.get_or_insert_with(|| Fault::of_untraced(traces.len(), &error));
+            } else if item.result.is_some() || item.transaction_hash.is_some() {
+                let frames = item.result.map(|tree| nested::frames(tree.get())).transpose().map_err(de::Error::custom)?;
+                traces.push(Trace { frames: frames.unwrap_or_default(), ..item.without_frames() });
+            } else {
+                untraced.get_or_insert_with(|| Fault::new(FaultKind::Malformed, "a trace has no `result`"));
+            }
+        }
+        traces.extend(flat.finish().map_err(de::Error::custom)?);
+        Ok(WireTraces(untraced.map_or(Ok(traces), Err)))
+    }
+}

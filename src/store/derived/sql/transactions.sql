@@ -1,0 +1,8 @@
+-- Blocks $1 up to $2, with as much of each transaction as its trace is held to. One statement, so one snapshot.
+SELECT b.number, b.hash AS block_hash, extract(epoch FROM b.timestamp)::int8 AS timestamp, b.transaction_count,
+       t.hash, t.type, t.from_address, t.to_address, t.value::text, t.input, t.gas_limit::text,
+       t.gas_used, t.status, t.contract_address
+FROM blocks b
+LEFT JOIN transactions t ON t.block_number = b.number AND t.block_number >= $1 AND t.block_number < $2
+WHERE b.number >= $1 AND b.number < $2
+ORDER BY b.number, t.transaction_index
