@@ -16,11 +16,11 @@ use tokio_postgres::{Client, Config};
 
 use super::{
     Hooks, IndexDdl, IndexPlan, Inventory, Result, SchemaName, Start, StoreError, WriterLock, chain_state,
-    connection::Database, ledger, lock, migrations, partitions,
+    connection::Database, derived, ledger, lock, migrations, partitions,
 };
 
 use crate::{
-    chain::Head,
+    chain::{Head, RangeSet},
     dataset::{Selection, TABLES},
     handler::Routine,
     observe::{Metrics, Work},
@@ -68,9 +68,9 @@ impl Claim {
         ledger::stored_head(&self.control, &self.lock.schema, 0).await
     }
 
-    /// Only where there is an inventory.
-    pub async fn table_states(&self) -> Result<Vec<super::TableState>> {
-        super::derived::table_states(&self.control, &self.lock.schema).await
+    /// The blocks that a derived table has.
+    pub async fn loaded(&self, table: &str) -> Result<RangeSet> {
+        derived::loaded(&self.control, &self.lock.schema, table).await
     }
 
     pub async fn hooks(&self, derived: &[&str]) -> Result<Hooks> {

@@ -179,8 +179,7 @@ impl Feed {
                 }
                 Origin::StoredTransactions(session) => {
                     let stored = session.blocks_to_trace(&blocks).await?;
-                    let transactions = stored.iter().flat_map(|block| &block.transactions);
-                    reservation.fill(transactions.map(|tx| size_of_val(tx) + tx.input.len()).sum()).await;
+                    reservation.fill(size_of_transactions(&stored)).await;
                     traces = self.trace(stored.iter().collect(), &reservation).await?;
                     Box::new(move || Ok((Segment::empty(blocks), Vec::new())))
                 }
@@ -296,6 +295,11 @@ pub(super) async fn choose_followers(context: &Context<'_>, is_in_order: bool) -
 
 pub(super) fn state_of<'a>(states: &'a [TableState], table: &DerivedTable) -> &'a TableState {
     states.iter().find(|state| *state.name == table.name).expect("a session begins by registering its tables")
+}
+
+fn size_of_transactions(blocks: &[Block]) -> usize {
+    let transactions = blocks.iter().flat_map(|block| block.transactions.iter().zip(&block.receipts));
+    transactions.map(|(tx, receipt)| size_of_val(tx) + size_of_val(receipt) + tx.input.len()).sum()
 }
 
 fn borrowed(logs: &[PlacedLog]) -> impl Iterator<Item = (Place, &Log)> {

@@ -13,6 +13,7 @@ use super::{
 };
 use crate::{
     chain::{RangeSet, Span},
+    dataset::derived::DerivedTable,
     observe::{Progress, Stage},
     runtime::{Backoff, Throttled},
     source::rpc::RpcSource,
@@ -178,7 +179,7 @@ impl<'a> Supervisor<'a> {
         let mut claim = Claim::take(database, &self.lock).await?;
         let held = claim.inventory().await?;
         let genesis = if held.is_some() { claim.genesis().await? } else { None };
-        let tables = if held.is_some() { claim.table_states().await? } else { Vec::new() };
+        let traced = claim.loaded(DerivedTable::TRACES).await?;
         let hooks = claim.hooks(&job.derived_names()).await?;
         survey::check_hooks(job, hooks)?;
         let survey = async {
@@ -189,7 +190,7 @@ impl<'a> Supervisor<'a> {
                 survey::check_same_chain(job, source, *heights, held, genesis).await?;
             }
             let start = survey::start(job, source, *heights, held.as_ref()).await?;
-            traceable::start(job, source, *heights, held.as_ref(), &tables, start).await
+            traceable::start(job, source, *heights, held.as_ref(), &traced, start).await
         };
         let (start, indexes) = tokio::try_join!(survey, async { Ok(claim.index_plan(&job.index_ddl).await?) })?;
         let session = claim.into_session(source.profile().id, job.selection, start, self.writers).await?;

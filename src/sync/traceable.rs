@@ -5,19 +5,19 @@ use super::{
     survey::{self, Heights},
 };
 use crate::{
-    chain::Span,
-    dataset::derived::DerivedTable,
+    chain::{RangeSet, Span},
     source::rpc::RpcSource,
-    store::{Inventory, Start, TableState},
+    store::{Inventory, Start},
 };
 
 /// The start, raised to the oldest traceable block if nothing has fixed it yet: neither a setting nor a stored block.
+/// `traced` are the blocks whose traces are stored.
 pub(super) async fn start(
     job: &Job,
     source: &RpcSource,
     heights: Heights,
     held: Option<&Inventory>,
-    tables: &[TableState],
+    traced: &RangeSet,
     start: Start,
 ) -> Result<Start> {
     if !job.derived.iter().any(|table| table.is_traces()) {
@@ -31,8 +31,7 @@ pub(super) async fn start(
         )));
     }
     let [fast, rest] = survey::shares(job, heights, start);
-    let state = tables.iter().find(|table| &*table.name == DerivedTable::TRACES);
-    let gaps = state.map(|table| table.loaded.clone()).unwrap_or_default().missing(&(fast.start..rest.end));
+    let gaps = traced.missing(&(fast.start..rest.end));
     // Genesis has no traces; and at the tip, missing ones mean a lagging backend rather than pruning.
     let Some(first) = gaps.first().map(|gap| gap.start.max(1)).filter(|&first| first < tip) else { return Ok(start) };
     let oldest = source.oldest_traceable(first, tip).await?;

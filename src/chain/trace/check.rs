@@ -67,7 +67,7 @@ impl Traced {
     pub fn try_for_each<E>(&self, mut visit: impl FnMut(&Call<'_>) -> Result<(), E>) -> Result<(), E> {
         let (block_number, timestamp, mut index) = (self.number, self.timestamp, 0);
         for (transaction_index, (transaction_hash, frames)) in self.transactions.iter().enumerate() {
-            let (mut path, mut failed_at) = (Vec::new(), None);
+            let (mut path, mut failed_at) = (Vec::<usize>::new(), None::<usize>);
             for frame in frames {
                 let position = frame.depth.checked_sub(1).map(|level| path.get(level).map_or(0, |elder| elder + 1));
                 path.truncate(frame.depth.saturating_sub(1));

@@ -41,7 +41,10 @@ impl RpcSource {
             let attempts = self.attempt_traces(&numbers, &retries.suspects, &allowance, check).await?;
             for (&block, Attempt { number, endpoints, outcome }) in asked.iter().zip(attempts) {
                 match outcome {
-                    Ok(calls) => traced.push(calls),
+                    Ok(calls) => {
+                        endpoints.into_iter().for_each(|id| self.dispatcher.endpoints.observe_answer(id, true));
+                        traced.push(calls);
+                    }
                     Err(rejection) => {
                         retries.note(self, number, endpoints, rejection)?;
                         wanted.push(block);

@@ -11,7 +11,7 @@ mod transactions;
 use std::sync::Arc;
 
 use deadpool_postgres::Transaction;
-use tokio_postgres::GenericClient;
+use tokio_postgres::{Client, GenericClient};
 
 use super::{Result, SchemaName, Session, StoreError, names::literal, number_at, to_sql};
 use crate::chain::{Blocks, RangeSet};
@@ -49,6 +49,16 @@ pub async fn table_states<C: GenericClient>(client: &C, schema: &SchemaName) -> 
         }
     };
     Ok(rows.iter().map(state).collect())
+}
+
+/// None if there is no such table yet, or the operator has dropped it.
+pub(super) async fn loaded(client: &Client, schema: &SchemaName, table: &str) -> Result<RangeSet> {
+    let both_exist = "SELECT WHERE to_regclass($1) IS NOT NULL AND to_regclass($2) IS NOT NULL";
+    if client.execute(both_exist, &[&schema.qualify(table), &schema.qualify("blockhaul_tables")]).await? == 0 {
+        return Ok(RangeSet::default());
+    }
+    let state = table_states(client, schema).await?.into_iter().find(|state| *state.name == *table);
+    Ok(state.map(|state| state.loaded).unwrap_or_default())
 }
 
 /// Refuses blocks that any of the tables has, so none is loaded twice.

@@ -44,7 +44,9 @@ struct Item<'a> {
 
 impl Item<'_> {
     fn without_frames(&self) -> Trace {
-        let [transaction_hash, block_hash] = [&self.transaction_hash, &self.block_hash].map(|hash| Some(hash.as_ref()?.0));
+        // Some nodes give zero for a hash that they do not know.
+        let known = |hash: &Option<Hex<B256>>| hash.as_ref().map(|hash| hash.0).filter(|hash| !hash.is_zero());
+        let (transaction_hash, block_hash) = (known(&self.transaction_hash), known(&self.block_hash));
         Trace { transaction_hash, block_hash, frames: Vec::new() }
     }
 

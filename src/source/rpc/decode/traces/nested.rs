@@ -50,7 +50,7 @@ fn read_member(key: &[u8], json: &mut Cursor<'_>, open: &mut Open, frame: &mut F
     match key {
         b"type" => (frame.kind, open.has_type) = (FrameKind::named(&json.value::<Text>()?.0), true),
         b"from" => (frame.from, open.has_sender) = (json.value::<Hex<_>>()?.0, true),
-        b"to" => frame.to = json.hex()?.flatten(),
+        b"to" => frame.to = json.hex::<Option<_>>()?.flatten(),
         b"value" => frame.value = json.hex()?.unwrap_or_default(),
         b"gas" => frame.gas = json.hex()?,
         b"gasUsed" => frame.gas_used = json.hex()?,
