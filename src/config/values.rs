@@ -104,7 +104,8 @@ impl Default for Datasets {
 
 pub(super) fn datasets(text: &str) -> Result<Datasets, String> {
     let names: Vec<_> = list(text).map(|name| name.to_lowercase().replace('-', "_")).collect();
-    let known = [&TABLES.map(|table| table.name)[..], &[DerivedTable::TRACES, DerivedTable::TOKEN_TRANSFERS, "events"]].concat();
+    let known = [&TABLES.map(|table| table.name)[..], &[DerivedTable::TRACES, DerivedTable::TOKEN_TRANSFERS, "events"]]
+        .concat();
     match names.iter().find(|name| !known.contains(&name.as_str())) {
         None if !names.is_empty() => {
             let is_named = |table: &str| names.iter().any(|name| name == table);

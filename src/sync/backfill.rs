@@ -85,7 +85,8 @@ async fn load(context: &Context<'_>, end: u64, tips: &mut Option<Tips>) -> Resul
         let Some(group) = next_group(context, end).await? else { return Ok(()) };
         match group.load(context, epoch, tips).await {
             Ok(()) => failures = 0,
-            Err(SyncError::Store(StoreError::Superseded | StoreError::Unsuitable(_))) if context.session.epoch() != epoch => {}
+            Err(SyncError::Store(StoreError::Superseded | StoreError::Unsuitable(_)))
+                if context.session.epoch() != epoch => {}
             // The follower of the tip is about to replace those blocks, or the node to come back.
             Err(error) if tips.is_some() && is_worth_waiting_out(&error, failures) => {
                 tracing::warn!("the backfill waits: {error}");
@@ -121,8 +122,7 @@ async fn next_group(context: &Context<'_>, end: u64) -> Result<Option<Group>> {
     let mut due = context.job.derived.iter().filter(is_due).peekable();
     let likeness = |table: &DerivedTable| (&state_of(&states, table).loaded, end_for(table), table.is_traces());
     let Some(first) = due.peek().map(|first| likeness(first)) else { return Ok(None) };
-    let tables: Vec<_> =
-        due.filter(|table| likeness(table) == first).cloned().collect();
+    let tables: Vec<_> = due.filter(|table| likeness(table) == first).cloned().collect();
     Ok(Some(Group { missing: tables.iter().flat_map(|table| missing(table)).collect(), tables }))
 }
 

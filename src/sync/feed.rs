@@ -89,7 +89,12 @@ impl Feed {
     }
 
     /// Knows the children that were announced below block `end`.
-    async fn of_tables(context: &Context<'_>, origin: Origin, tables: Vec<Arc<DerivedTable>>, end: u64) -> Result<Arc<Self>> {
+    async fn of_tables(
+        context: &Context<'_>,
+        origin: Origin,
+        tables: Vec<Arc<DerivedTable>>,
+        end: u64,
+    ) -> Result<Arc<Self>> {
         let (mut traces, of_logs): (Vec<_>, _) = tables.into_iter().partition(|table| table.is_traces());
         let decoder = Decoder::new(of_logs);
         let children =
@@ -237,7 +242,9 @@ impl Feed {
             let verified = self.linked_blocks(blocks.clone(), reservation).await?;
             fetches += 1;
             match self.trace(verified.iter().map(Verified::block).collect(), reservation).await {
-                Err(SyncError::Forked { .. }) if fetches < FETCHES_FOR_TRACES => reservation.discard(reservation.filled()),
+                Err(SyncError::Forked { .. }) if fetches < FETCHES_FOR_TRACES => {
+                    reservation.discard(reservation.filled())
+                }
                 traces => return Ok((verified, traces?)),
             }
         }

@@ -66,7 +66,9 @@ impl Node {
             "eth_getTransactionReceipt" => self.receipt(&params[0], out),
             "eth_getLogs" => self.logs(&params[0], out),
             "debug_traceBlockByNumber" if params[0] == "0x0" => return refuse(out, -32000, "genesis is not traceable"),
-            "debug_traceBlockByNumber" => self.block(&params[0]).map(|block| *out += &traces::nested(&block).to_string()),
+            "debug_traceBlockByNumber" => {
+                self.block(&params[0]).map(|block| *out += &traces::nested(&block).to_string())
+            }
             "trace_block" => self.block(&params[0]).map(|block| *out += &traces::flat(&block).to_string()),
             method => return refuse(out, -32601, &format!("the method {method} does not exist/is not available")),
         };

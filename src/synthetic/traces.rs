@@ -32,7 +32,9 @@ enum Failure {
 /// The answer to `debug_traceBlockByNumber`.
 pub(super) fn nested(block: &Block) -> Value {
     let transactions = block.transactions.iter().zip(&block.receipts);
-    transactions.map(|(tx, receipt)| json!({"txHash": word(tx.hash), "result": Call::of(tx, receipt).nested()})).collect()
+    transactions
+        .map(|(tx, receipt)| json!({"txHash": word(tx.hash), "result": Call::of(tx, receipt).nested()}))
+        .collect()
 }
 
 /// The answer to `trace_block`.
@@ -143,8 +145,7 @@ impl Call {
             ),
         };
         let calls = || self.calls.iter().filter(|call| call.to != ECRECOVER);
-        let mut item =
-            json!({"type": kind, "action": action, "result": result, "subtraces": calls().count(), "traceAddress": path});
+        let mut item = json!({"type": kind, "action": action, "result": result, "subtraces": calls().count(), "traceAddress": path});
         match self.failure {
             Some(Failure::Revert) => item["error"] = "Reverted".into(),
             Some(Failure::OutOfGas) => (item["error"], item["result"]) = ("Out of gas".into(), Value::Null),

@@ -218,7 +218,8 @@ async fn both_of_its_tracers_give_the_same_rows() {
         "fe".into(),
         "33ff".into(),
         "5b600056".into(),
-        [ecrecover, &call("1001", 0), &call("1002", 0), &call("1003", 5), &call("1004", 0), &delegate("1000"), create].concat(),
+        [ecrecover, &call("1001", 0), &call("1002", 0), &call("1003", 5), &call("1004", 0), &delegate("1000"), create]
+            .concat(),
     ];
     for (code, number) in contracts.iter().zip(0..) {
         anvil.call("anvil_setCode", json!([at(number), format!("0x{code}")])).await;
@@ -235,7 +236,8 @@ async fn both_of_its_tracers_give_the_same_rows() {
         db.sync(&url).with("DATASETS", traces::DATASETS).with("END_BLOCK", 3).succeeds().await;
     }
     assert_eq!(db.rows(traces::ROWS).await, other.rows(traces::ROWS).await);
-    let outline = "SELECT concat_ws(' ', trace_address, type, value, is_reverted, error) FROM traces ORDER BY trace_index";
+    let outline =
+        "SELECT concat_ws(' ', trace_address, type, value, is_reverted, error) FROM traces ORDER BY trace_index";
     let expected = [
         "{} call 9 f",
         "{0} call 0 t execution reverted",

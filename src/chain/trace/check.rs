@@ -72,9 +72,19 @@ impl Traced {
                 let position = frame.depth.checked_sub(1).map(|level| path.get(level).map_or(0, |elder| elder + 1));
                 path.truncate(frame.depth.saturating_sub(1));
                 path.extend(position);
-                failed_at = failed_at.filter(|&depth| depth < frame.depth).or(frame.error.as_ref().map(|_| frame.depth));
+                failed_at =
+                    failed_at.filter(|&depth| depth < frame.depth).or(frame.error.as_ref().map(|_| frame.depth));
                 let (path, is_reverted) = (path.as_slice(), failed_at.is_some());
-                visit(&Call { block_number, timestamp, index, transaction_index, transaction_hash, path, is_reverted, frame })?;
+                visit(&Call {
+                    block_number,
+                    timestamp,
+                    index,
+                    transaction_index,
+                    transaction_hash,
+                    path,
+                    is_reverted,
+                    frame,
+                })?;
                 index += 1;
             }
         }

@@ -54,7 +54,10 @@ impl Frame {
 
     /// `trace_block` leaves out a contract's calls to precompiles, unless they carry value.
     fn only_computes(&self) -> bool {
-        self.depth > 0 && self.kind != FrameKind::SelfDestruct && self.value.is_zero() && self.to.is_some_and(is_precompile)
+        self.depth > 0
+            && self.kind != FrameKind::SelfDestruct
+            && self.value.is_zero()
+            && self.to.is_some_and(is_precompile)
     }
 }
 

@@ -192,7 +192,10 @@ impl Dispatcher {
             fault.detail = url.scrub(&fault.detail);
             metrics.call_failed(endpoint, fault.kind.label());
         }
-        slot.observe(latency / slowness, &outcomes.iter().filter_map(|outcome| outcome.as_ref().err()).collect::<Vec<_>>());
+        slot.observe(
+            latency / slowness,
+            &outcomes.iter().filter_map(|outcome| outcome.as_ref().err()).collect::<Vec<_>>(),
+        );
         Ok(Landed { batch, sent, endpoint: slot.id, outcomes, failed_whole })
     }
 
@@ -237,7 +240,8 @@ impl Pending {
             // A search that takes too long is narrowed by its caller, rather than repeated.
             Call::Logs(Scope::Range { first, last }, _)
                 if first < last
-                    && (fault.kind == FaultKind::TimedOut || fault.may_mean_too_wide() && self.failing_since.is_some()) =>
+                    && (fault.kind == FaultKind::TimedOut
+                        || fault.may_mean_too_wide() && self.failing_since.is_some()) =>
             {
                 fault.kind = FaultKind::TooLarge;
             }

@@ -30,7 +30,8 @@ impl Rejection {
         match self {
             _ if self.is_absence() => "The node may be pruned or lagging; add one that has the block to RPC_URL.",
             Self::Verification(Failure {
-                check: Check::Number | Check::ReceiptIdentity | Check::LogFilter | Check::Traces, ..
+                check: Check::Number | Check::ReceiptIdentity | Check::LogFilter | Check::Traces,
+                ..
             })
             | Self::Call { .. } => "Check the node, or add another to RPC_URL.",
             Self::Verification(_) => {

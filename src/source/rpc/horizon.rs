@@ -6,7 +6,10 @@ use std::{
 };
 
 use super::{OUTAGE, Rejection, RpcError, RpcSource, fetch::Attempt, http::Allowance};
-use crate::{chain::Verified, runtime::{Backoff, Reservation}};
+use crate::{
+    chain::Verified,
+    runtime::{Backoff, Reservation},
+};
 
 /// How far a probe looks for a block with transactions. An empty one proves nothing about receipts or bodies.
 const LOOKAHEAD: [u64; 3] = [1, 4, 16];
@@ -33,8 +36,9 @@ impl RpcSource {
     pub async fn oldest_available(&self, lowest: u64, tip: u64) -> Result<u64, RpcError> {
         // Genesis can outlive the blocks after it, so it counts only if block 1 is there.
         let (sought, first) = (Sought::Blocks, lowest.max(1).min(tip));
-        let (oldest, genesis) =
-            tokio::try_join!(self.bisect(sought, first, tip), async { Ok(lowest < first && !self.is_absent(sought, lowest).await?) })?;
+        let (oldest, genesis) = tokio::try_join!(self.bisect(sought, first, tip), async {
+            Ok(lowest < first && !self.is_absent(sought, lowest).await?)
+        })?;
         let oldest = if oldest == first && genesis { lowest } else { oldest };
         // Of several, it is not known which had it.
         if let [only] = self.dispatcher.endpoints.ids().collect::<Vec<_>>()[..] {

@@ -114,7 +114,8 @@ impl RpcSource {
                 let outcome = traces.and_then(|traces| accept(position, traces));
                 open.extend(outcome.is_err().then_some(position));
                 if attempts[position].as_ref().is_none_or(|earlier| worth(&outcome) > worth(&earlier.outcome)) {
-                    attempts[position] = Some(Attempt { number: numbers[position], endpoints: [endpoint].into(), outcome });
+                    attempts[position] =
+                        Some(Attempt { number: numbers[position], endpoints: [endpoint].into(), outcome });
                 }
             }
             reservation.discard((reservation.filled() - filled_before) * open.len() / calls.len().max(1));

@@ -18,7 +18,10 @@ impl Session {
         let mut rows = Box::pin(client.query_raw(include_str!("sql/transactions.sql"), bounds).await?);
         let damaged = || {
             let advice = "Run `blockhaul verify --repair`.";
-            StoreError::Unsuitable(format!("the rows of {} are damaged, so they cannot be traced. {advice}", Span(wanted)))
+            StoreError::Unsuitable(format!(
+                "the rows of {} are damaged, so they cannot be traced. {advice}",
+                Span(wanted)
+            ))
         };
         let (mut blocks, mut counts) = (Vec::<Block>::new(), Vec::new());
         while let Some(row) = rows.try_next().await? {

@@ -55,13 +55,15 @@ async fn every_real_trace_loads_with_its_block_and_matches_its_json() {
     assert!(paths.len() >= 15);
     for path in paths {
         let name = path.file_name().unwrap().to_str().unwrap();
-        let (subject, method) =
-            name.split_once("-debug").map_or_else(|| (name.split_once("-trace").unwrap().0, FLAT), |(it, _)| (it, NESTED));
+        let (subject, method) = name
+            .split_once("-debug")
+            .map_or_else(|| (name.split_once("-trace").unwrap().0, FLAT), |(it, _)| (it, NESTED));
         let mainnet = subject.strip_prefix("ethereum-");
         let pairs = ["ethereum", "ethereum-early", "other-chains"]
             .map(|folder| corpus(folder).join(format!("{}.json.gz", mainnet.unwrap_or(subject))));
         let (block, receipts) = read_pair(pairs.iter().find(|pair| pair.exists()).unwrap());
-        let mut json: Value = serde_json::from_reader(BufReader::new(GzDecoder::new(File::open(&path).unwrap()))).unwrap();
+        let mut json: Value =
+            serde_json::from_reader(BufReader::new(GzDecoder::new(File::open(&path).unwrap()))).unwrap();
         let mut items = json.get_mut("result").map(Value::take).unwrap_or(json);
         if name.contains("-frames") {
             items = items.as_array().unwrap().iter().map(|frame| json!({"result": frame})).collect();

@@ -25,7 +25,8 @@ async fn either_method_gives_the_same_rows_with_their_keys_and_indexes() {
                      AND a.trace_address = t.trace_address[:cardinality(a.trace_address)]
                  )), bool_or(is_reverted AND error IS NULL) FROM traces t";
     assert_eq!(db.value(marks).await, "t|t");
-    let indexes = "SELECT indexname FROM pg_indexes WHERE schemaname = current_schema AND tablename = 'traces' ORDER BY 1";
+    let indexes =
+        "SELECT indexname FROM pg_indexes WHERE schemaname = current_schema AND tablename = 'traces' ORDER BY 1";
     let mut indexes = db.rows(indexes).await;
     indexes.sort();
     assert_eq!(indexes, ["traces:from_address", "traces:to_address", "traces_pkey"]);
@@ -65,7 +66,9 @@ async fn traces_are_backfilled_beside_the_tip_and_then_follow_reorgs_and_rollbac
     let fork = chain().truncated(LAST - 3).extended(LAST + 5, TRANSACTIONS, 7);
     let (inner, new_chain, has_forked) = (node.node(), fork.clone(), AtomicBool::new(false));
     node.on_request(move |request| {
-        if request.calls.iter().any(|call| is_trace(call) && call.block == Some(LAST + 1)) && !has_forked.swap(true, Relaxed) {
+        if request.calls.iter().any(|call| is_trace(call) && call.block == Some(LAST + 1))
+            && !has_forked.swap(true, Relaxed)
+        {
             inner.set_chain(new_chain.clone());
         }
         Reply::Honest

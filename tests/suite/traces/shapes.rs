@@ -63,7 +63,8 @@ async fn odd_errors_kinds_and_precompile_calls_are_stored_as_documented() {
     let (db, node) = (Db::new().await, node_with_calls(calls.to_string().replace(" LONE", r" \ud800")).await);
     sync(&db, &node.url, 2).succeeds().await;
     let columns = "trace_address, type, to_address IS NULL, value, gas, gas_used, output, left(error, 18)";
-    let rows = db.rows(&format!("SELECT format('%s %s %s %s %s %s %s %s', {columns}) {BELOW} ORDER BY trace_index")).await;
+    let rows =
+        db.rows(&format!("SELECT format('%s %s %s %s %s %s %s %s', {columns}) {BELOW} ORDER BY trace_index")).await;
     let expected = [
         r"{0} call f 7 18446744073709551615 5 \x ",
         r"{1} delegatecall f 0 18446744073709551615 5 \x execution reverted",

@@ -99,7 +99,8 @@ impl<'de> Visitor<'de> for Items {
             } else if let Some(error) = item.error() {
                 untraced.get_or_insert_with(|| Fault::of_untraced(traces.len(), &error));
             } else if item.result.is_some() || item.transaction_hash.is_some() {
-                let frames = item.result.map(|tree| nested::frames(tree.get())).transpose().map_err(de::Error::custom)?;
+                let frames =
+                    item.result.map(|tree| nested::frames(tree.get())).transpose().map_err(de::Error::custom)?;
                 traces.push(Trace { frames: frames.unwrap_or_default(), ..item.without_frames() });
             } else {
                 untraced.get_or_insert_with(|| Fault::new(FaultKind::Malformed, "a trace has no `result`"));
