@@ -243,7 +243,7 @@ impl Feed {
             fetches += 1;
             match self.trace(verified.iter().map(Verified::block).collect(), reservation).await {
                 Err(SyncError::Forked { .. }) if fetches < FETCHES_FOR_TRACES => {
-                    reservation.discard(reservation.filled())
+                    reservation.discard(reservation.filled());
                 }
                 traces => return Ok((verified, traces?)),
             }

@@ -12,7 +12,8 @@ async fn events_load_with_the_chain_get_their_keys_and_follow_reorgs_and_rollbac
     let running = db.sync(&node.url).configured(&toml).with("PARTITION_BLOCKS", 50).start();
     wait_until_derived(&db, &chain()).await;
     assert_has_transfers(&db, &chain(), |_, _| true).await;
-    assert_eq!(db.rows(KEYS).await, ["f|t", "p|t"]);
+    // The foreign key is added beside the tip.
+    eventually("it has its keys", async || db.rows(KEYS).await == ["f|t", "p|t"]).await;
     let plan =
         db.rows(r"SET enable_seqscan = off; EXPLAIN SELECT * FROM erc20_transfer WHERE to_ = '\x00'").await.concat();
     assert!(plan.contains("erc20_transfer:to_"), "{plan}");

@@ -10,9 +10,11 @@ const TRANSFER: &str = "Transfer(address indexed from, address indexed to, uint2
 #[tokio::test]
 async fn either_method_gives_the_same_rows_with_their_keys_and_indexes() {
     let (db, nested, flat) = (Db::new().await, node_with(&[NESTED]).await, node_with(&[FLAT]).await);
-    sync(&db, &flat.url, 99).succeeds().await.never_says("backfill").never_says("again");
+    let beside_events = sync(&db, &flat.url, 99).configured(&contract("erc20", TRANSFER, ""));
+    beside_events.succeeds().await.never_says("backfill").never_says("again");
     assert_has_traces(&db, &nested, 99).await;
 
+    assert_eq!(db.value("SELECT count(*) > 99 FROM erc20_transfer").await, "t");
     let kinds = db.rows("SELECT DISTINCT type FROM traces ORDER BY 1").await;
     assert_eq!(kinds, ["call", "create", "delegatecall", "selfdestruct", "staticcall"]);
     let roots = "SELECT block_number, transaction_index, transaction_hash, from_address, value, input, gas, gas_used,

@@ -41,12 +41,6 @@ async fn calls_as_deep_as_the_evm_allows_load_and_those_under_a_failure_are_mark
 }
 
 #[tokio::test]
-async fn calls_deeper_than_any_evm_are_refused_without_a_crash() {
-    let (db, node) = (Db::new().await, node_with_calls(chain_of_calls(20_000)).await);
-    sync(&db, &node.url, 2).exits_with(1).await.says(&["block 1 from", "nested more than 2048 deep"]);
-}
-
-#[tokio::test]
 async fn odd_errors_kinds_and_precompile_calls_are_stored_as_documented() {
     let call = |kind: &str, to: u16, value: &str, error: Option<&str>| {
         json!({"type": kind, "from": address(0x999), "to": address(to), "value": value, "error": error,

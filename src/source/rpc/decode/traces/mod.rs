@@ -110,3 +110,34 @@ impl<'de> Visitor<'de> for Items {
         Ok(WireTraces(untraced.map_or(Ok(traces), Err)))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn frames_in(tree: &str) -> Result<usize, Fault> {
+        let body = format!(r#"{{"id":0,"result":[{{"result":{tree}}}]}}"#);
+        let WireTraces(traces) = super::super::reply(body.as_bytes(), 1)?.remove(0)?;
+        Ok(traces?[0].frames.len())
+    }
+
+    #[test]
+    fn calls_nest_up_to_the_limit_and_no_depth_overflows_the_stack() {
+        let opening = format!(r#"{{"type":"CALL","from":"{:#042x}","calls":["#, 1);
+        let nested = |depth: usize| frames_in(&(opening.repeat(depth + 1) + &"]}".repeat(depth + 1)));
+        assert_eq!(nested(DEEPEST).unwrap(), DEEPEST + 1);
+        for depth in [DEEPEST + 1, 200_000] {
+            assert!(nested(depth).unwrap_err().detail.contains("nested more than 2048 deep"));
+        }
+    }
+
+    #[test]
+    fn json_that_is_no_tree_of_calls_is_malformed() {
+        let call = |more: &str| format!(r#"{{"type":"CALL","from":"{:#042x}",{more}}}"#, 1);
+        let members = [r#""calls":[1]"#, r#""calls":[[]]"#, r#""calls":{}"#, r#""calls":[{}]"#, r#""gas":5"#];
+        for tree in members.map(call).into_iter().chain(["[]", "{}", "7"].map(String::from)) {
+            assert_eq!(frames_in(&tree).unwrap_err().kind, FaultKind::Malformed, "{tree}");
+        }
+        assert_eq!(frames_in(&call(r#""calls":null,"error":"","to":null"#)).unwrap(), 1);
+    }
+}
