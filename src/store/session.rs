@@ -16,11 +16,11 @@ use tokio_postgres::{Client, Config};
 
 use super::{
     Hooks, IndexDdl, IndexPlan, Inventory, Result, SchemaName, Start, StoreError, WriterLock, chain_state,
-    connection::Database, ledger, lock, migrations, partitions,
+    connection::Database, derived, ledger, lock, migrations, partitions,
 };
 
 use crate::{
-    chain::Head,
+    chain::{Head, RangeSet},
     dataset::{Selection, TABLES},
     handler::Routine,
     observe::{Metrics, Work},
@@ -66,6 +66,11 @@ impl Claim {
     /// Only where there is an inventory.
     pub async fn genesis(&self) -> Result<Option<Head>> {
         ledger::stored_head(&self.control, &self.lock.schema, 0).await
+    }
+
+    /// The blocks that a derived table has.
+    pub async fn loaded(&self, table: &str) -> Result<RangeSet> {
+        derived::loaded(&self.control, &self.lock.schema, table).await
     }
 
     pub async fn hooks(&self, derived: &[&str]) -> Result<Hooks> {
