@@ -5,7 +5,7 @@ use std::{slice, time::Duration};
 use tokio::time::timeout;
 
 use super::{Outcome, Result, Step, Task, Volume};
-use crate::{observe::units, source::rpc::RpcSource, sync::Sampling};
+use crate::{observe::units, source::Source, sync::Sampling};
 
 /// Even a pruned node has this many.
 const RECENT_BLOCKS: u64 = 8192;
@@ -13,7 +13,7 @@ const RECENT_BLOCKS: u64 = 8192;
 const PATIENCE: Duration = Duration::from_secs(20);
 
 /// A node that fails is reported as skipped, since the other steps do not depend on it.
-pub async fn measure_node(chain: &str, source: &RpcSource) -> Step {
+pub async fn measure_node(chain: &str, source: &Source) -> Step {
     tracing::info!("measuring the node at {}", source.name());
     let outcome = match timeout(PATIENCE, sample(source)).await {
         Ok(Ok(sampling)) => Outcome::Measured(
@@ -25,7 +25,7 @@ pub async fn measure_node(chain: &str, source: &RpcSource) -> Step {
     Step { task: Task::Node, chain: Some(chain.into()), outcome }
 }
 
-async fn sample(source: &RpcSource) -> Result<Sampling> {
+async fn sample(source: &Source) -> Result<Sampling> {
     let end = source.latest().await?.number.saturating_add(1);
     Sampling::of(source, slice::from_ref(&(end.saturating_sub(RECENT_BLOCKS)..end))).await
 }

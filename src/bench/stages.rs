@@ -12,7 +12,10 @@ use crate::{
     dataset::Segment,
     observe::{Console, Progress},
     runtime::cpu,
-    source::rpc::{Ceilings, NodeUrl, RpcSource},
+    source::{
+        Source,
+        rpc::{Ceilings, NodeUrl, RpcSource},
+    },
     store::{Batch, Commit, Partition, PartitionState, Phase, Start, StoreError, Target},
     sync::{FastSync, Job, Sample, Supervisor},
     synthetic,
@@ -69,8 +72,8 @@ impl Bench<'_> {
         })
     }
 
-    async fn source(&self) -> Result<RpcSource> {
-        Ok(RpcSource::connect(self.node, Ceilings::default()).await?)
+    async fn source(&self) -> Result<Source> {
+        Ok(RpcSource::connect(self.node, Ceilings::default()).await?.into())
     }
 
     /// From the socket to rows that are ready for COPY, which it returns in order.

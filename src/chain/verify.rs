@@ -168,6 +168,17 @@ impl Verifier {
         Ok(Verified { block, level })
     }
 
+    /// As [`Self::verify`], for a source that names no senders. Recovering them proves them, so it is done once.
+    pub fn recover_and_verify(&self, number: u64, mut block: Block) -> Result<Verified, Failure> {
+        for (index, tx) in block.transactions.iter_mut().enumerate() {
+            let sender = signature::recover_sender(tx);
+            ensure!(sender.is_some(), Sender, "transaction {index} has no valid signature");
+            tx.from = sender.unwrap_or_default();
+        }
+        let Verified { block, level } = self.verify(number, block)?;
+        Ok(Verified { block, level: if level == Level::Roots { Level::Senders } else { level } })
+    }
+
     fn is_before_byzantium(&self, block: &Block) -> Option<bool> {
         self.profile.byzantium.map(|first| block.header.number < first)
     }

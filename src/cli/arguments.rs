@@ -59,7 +59,7 @@ fn command() -> Command {
             with(
                 "verify",
                 "Audit the stored rows, and mend them with --repair",
-                &[&[catalog::RPC_URL, catalog::VERIFY], DATABASE, RESOURCES, LOGGING],
+                &[&[catalog::RPC_URL, catalog::ERA_SOURCE, catalog::VERIFY], DATABASE, RESOURCES, LOGGING],
             )
             .args(verify::arguments()),
             with("compare", "Find the blocks and rows in which two databases differ", &[DATABASE, LOGGING])

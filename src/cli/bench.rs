@@ -60,8 +60,9 @@ async fn measure(
     scratch.renew().await?;
     let mut steps = Vec::new();
     for mut chain in chains {
-        let (source, _) = sync::connect(&mut chain).await?;
-        steps.push(bench::measure_node(chain.name().unwrap_or_default(), &source).await);
+        if let Some(node) = sync::connect(&mut chain).await?.0.into_node() {
+            steps.push(bench::measure_node(chain.name().unwrap_or_default(), &node.into()).await);
+        }
     }
 
     tracing::info!("generating {} mainnet-sized blocks", units::count(blocks));

@@ -137,7 +137,10 @@ impl ChainPlan {
             let (calls, json) = (units::count(total.rpc_calls), units::bytes(total.json_bytes));
             let why =
                 if estimate.has_block_receipts { "" } else { "; one per receipt, for lack of eth_getBlockReceipts" };
-            report.line("RPC calls", format_args!("{calls}, for {json} of JSON{why}"));
+            match total.rpc_calls {
+                0 => report.line("RPC calls", "none; the blocks are in ERA_SOURCE"),
+                _ => report.line("RPC calls", format_args!("{calls}, for {json} of JSON{why}")),
+            }
             let [disk, tables, indexes] = [total.disk_bytes(), total.table_bytes, total.index_bytes].map(units::bytes);
             report.line("Disk", format_args!("{disk}: {tables} of tables and {indexes} of indexes"));
             let limit = match limit {

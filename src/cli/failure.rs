@@ -7,7 +7,7 @@ use crate::{
     config::ConfigError,
     inspect::view::ReadError,
     observe::LogFormat,
-    source::rpc::RpcError,
+    source::{SourceError, era::ArchiveError, rpc::RpcError},
     store::{StoreError, embedded::EmbeddedError},
     sync::SyncError,
 };
@@ -70,6 +70,18 @@ impl From<EmbeddedError> for Failure {
 
 impl From<RpcError> for Failure {
     fn from(error: RpcError) -> Self {
+        SyncError::from(error).into()
+    }
+}
+
+impl From<ArchiveError> for Failure {
+    fn from(error: ArchiveError) -> Self {
+        SyncError::from(error).into()
+    }
+}
+
+impl From<SourceError> for Failure {
+    fn from(error: SourceError) -> Self {
         SyncError::from(error).into()
     }
 }

@@ -6,11 +6,15 @@ use tracing::Instrument;
 
 use super::{Failure, Result, report::Report, say, signals::Stop, target};
 use crate::{
-    chain::Level,
+    chain::{Level, Span},
     config::{ChainSettings, Settings},
     monitor::{Alerts, Monitor, Watched},
     observe::{Console, Progress, Stage, units},
-    source::rpc::RpcSource,
+    source::{
+        Source,
+        era::{Archive, Location},
+        rpc::RpcSource,
+    },
     store::connection::Database,
     sync::{Job, Outcome, Supervisor, SyncError},
 };
@@ -54,16 +58,57 @@ pub(super) async fn run(settings: &Settings, console: &Console, stop: &Stop) -> 
     all.map_or(Ok(ExitCode::SUCCESS), Err)
 }
 
-/// Reaches the chain's nodes, and settles its name and job.
-pub(super) async fn connect(chain: &mut ChainSettings<'_>) -> Result<(RpcSource, Job)> {
+/// Reaches the chain's nodes and its archive, and settles its name and job.
+pub(super) async fn connect(chain: &mut ChainSettings<'_>) -> Result<(Source, Job)> {
     let (urls, ceilings) = chain.endpoints()?;
-    let source = RpcSource::connect(&urls, ceilings).await?;
-    chain.identify(source.profile())?;
-    let job = chain.job(source.profile())?;
+    let (source, job) = match chain.archive()? {
+        Some(location) if urls.is_empty() => without_node(chain, &location).await?,
+        _ => with_node(chain, RpcSource::connect(&urls, ceilings).await?).await?,
+    };
     // Without `blocks`, a whole one only stands in for a search, and another chain's would fail Ethereum's roots.
     let level =
         if job.selection.has_blocks() || source.profile().is_ethereum { chain.level()? } else { Level::Structure };
     Ok((source.verifying(level), job))
+}
+
+async fn with_node(chain: &mut ChainSettings<'_>, node: RpcSource) -> Result<(Source, Job)> {
+    chain.identify(node.profile())?;
+    let job = chain.job(node.profile())?;
+    // Only now that the chain has its name can its own ERA_SOURCE be found.
+    let source = match chain.archive()? {
+        Some(location) if job.selection.has_blocks() => {
+            Source::joining(Archive::open(&location, Some(node.profile().id)).await?, node).await?
+        }
+        Some(_) => {
+            tracing::warn!("ERA_SOURCE is not read: DATASETS=events takes only the logs that it needs, from the node");
+            node.into()
+        }
+        None => node.into(),
+    };
+    Ok((source, job))
+}
+
+/// The job ends where the files do.
+async fn without_node(chain: &mut ChainSettings<'_>, location: &Location) -> Result<(Source, Job)> {
+    let source = Source::from(Archive::open(location, chain.expected_id()?).await?);
+    chain.identify(source.profile())?;
+    let (job, archived) = (chain.job(source.profile())?, source.archived());
+    if !job.selection.has_blocks() {
+        source.node("DATASETS=events, which is read with eth_getLogs,")?;
+    }
+    for (setting, height) in [
+        ("START_BLOCK", job.start_block),
+        ("FAST_SYNC_END_HEIGHT", job.fast_sync.and_then(|fast| fast.end_height)),
+        ("END_BLOCK", job.end_block),
+    ] {
+        if let Some(height) = height.filter(|&height| height >= archived.end) {
+            let held = Span(&archived);
+            return Err(Failure::usage(format!(
+                "{setting} is {height}, but ERA_SOURCE holds {held}. Lower it, or set RPC_URL for the rest."
+            )));
+        }
+    }
+    Ok((source, Job { end_block: job.end_block.or(Some(archived.end - 1)), ..job }))
 }
 
 impl Shared<'_> {
@@ -86,8 +131,9 @@ impl Shared<'_> {
         ended.map_err(|failure| Failure { chain: chain.name().map(str::to_owned), ..failure })
     }
 
-    async fn sync_job(&self, source: RpcSource, job: &Job, watched: &Watched) -> Result<()> {
+    async fn sync_job(&self, source: Source, job: &Job, watched: &Watched) -> Result<()> {
         let Watched { name, progress, .. } = watched;
+        let ends_with_files = !source.has_node() && job.end_block == Some(source.archived().end - 1);
         let work = async {
             let prepare = async {
                 let supervisor = Supervisor::new(job, source, progress).await?;
@@ -107,7 +153,11 @@ impl Shared<'_> {
             }
         };
         let (outcome, database) = shown.instrument(tracing::error_span!("sync", chain = %name)).await?;
-        say(self.summary(name, job, database, progress, &outcome));
+        let mut summary = self.summary(name, job, database, progress, &outcome);
+        if ends_with_files && !outcome.was_interrupted {
+            summary.line("Next", "the files in ERA_SOURCE end here; set RPC_URL to go on to the tip");
+        }
+        say(summary);
         // A sync that follows the tip has no other way to end.
         if outcome.was_interrupted && job.is_bounded() { Err(interrupted()) } else { Ok(()) }
     }

@@ -27,6 +27,7 @@ settings! {
     PER_CHAIN = [
         RPC_URL "URL" "The node's HTTP endpoint, or several, comma-separated"
         WS_RPC_URL "URL" "WebSocket endpoint for new heads [default: poll]"
+        ERA_SOURCE "FOLDER|URL" "era1 or ere archives to load from; the node takes over where they end"
         START_BLOCK "HEIGHT" "The first block to store [default: the oldest that the node has]"
         END_BLOCK "HEIGHT" "Exit once this block is stored and indexed [default: follow the tip]"
         ENABLE_FAST_SYNC "BOOL" "false builds the indexes first and loads everything in maintenance mode [default: true]"

@@ -15,7 +15,10 @@ use crate::{
     dataset::{Selection, derived::DerivedTable},
     handler::Routine,
     runtime::cpu,
-    source::rpc::{Ceilings, NodeUrl},
+    source::{
+        era::Location,
+        rpc::{Ceilings, NodeUrl},
+    },
     store::{IndexDdl, SchemaName},
     sync::{FastSync, Job},
 };
@@ -37,15 +40,22 @@ impl Settings {
     /// Checks every value that can be checked without a node.
     pub fn chains(&self) -> Result<Vec<ChainSettings<'_>>> {
         let named = self.chains_with_endpoints();
-        let chains: Vec<_> = if self.find(&[catalog::RPC_URL.name]).is_some() {
-            if !named.is_empty() {
-                tracing::info!("RPC_URL is set, so the endpoints for {} are not used", named.join(", "));
+        let has_plain_archive = named.is_empty() && self.origin(catalog::ERA_SOURCE).is_some();
+        let chains: Vec<_> = if self.find(&[catalog::RPC_URL.name]).is_some() || has_plain_archive {
+            let unused = self.chains_with(catalog::RPC_URL);
+            if !unused.is_empty() {
+                tracing::info!(
+                    "RPC_URL is set, so the endpoints for {} are not used",
+                    Vec::from_iter(unused).join(", ")
+                );
             }
             vec![ChainSettings { settings: self, name: None, is_named_by_user: false, chains: 1 }]
         } else {
             self.check_names(&named)?;
-            if named.len() > 1 && self.origin(catalog::WS_RPC_URL).is_some() {
-                tracing::warn!("WS_RPC_URL is not read: with several chains, each has its own <CHAIN>_WS_RPC_URL");
+            for setting @ Setting { name, .. } in [catalog::WS_RPC_URL, catalog::ERA_SOURCE] {
+                if named.len() > 1 && self.origin(setting).is_some() {
+                    tracing::warn!("{name} is not read: with several chains, each has its own <CHAIN>_{name}");
+                }
             }
             let chain = |name: &String| ChainSettings {
                 settings: self,
@@ -63,6 +73,7 @@ impl Settings {
         }
         for chain in &chains {
             chain.endpoints()?;
+            chain.archive()?;
             chain.expected_id()?;
             chain.bare_job(&Profile::of(0))?;
         }
@@ -84,7 +95,9 @@ impl Settings {
     }
 
     pub fn has_endpoints(&self) -> bool {
-        self.find(&[catalog::RPC_URL.name]).is_some() || !self.chains_with_endpoints().is_empty()
+        self.find(&[catalog::RPC_URL.name]).is_some()
+            || self.origin(catalog::ERA_SOURCE).is_some()
+            || !self.chains_with_endpoints().is_empty()
     }
 
     pub fn has_several_chains(&self) -> bool {
@@ -108,13 +121,17 @@ impl Settings {
         Self { layers, folder: self.folder.clone(), handlers: Vec::new(), replayed: Vec::new() }
     }
 
+    /// An archive counts as one.
     fn chains_with_endpoints(&self) -> Vec<String> {
+        self.chains_with(catalog::RPC_URL).union(&self.chains_with(catalog::ERA_SOURCE)).cloned().collect()
+    }
+
+    fn chains_with(&self, setting: &Setting) -> BTreeSet<String> {
         let variables = self.layers.iter().flat_map(|layer| layer.values.keys());
         let set = variables
             .filter(|variable| !format!("_{variable}").ends_with("_WS_RPC_URL") && self.find(&[variable]).is_some());
-        let names: BTreeSet<_> =
-            set.filter_map(|variable| values::chain_name(variable.strip_suffix("_RPC_URL")?).ok()).collect();
-        names.into_iter().collect()
+        set.filter_map(|variable| values::chain_name(variable.strip_suffix(setting.name)?.strip_suffix('_')?).ok())
+            .collect()
     }
 
     fn sections(&self) -> impl Iterator<Item = &String> {
@@ -195,6 +212,10 @@ impl ChainSettings<'_> {
         Ok((self.get(catalog::RPC_URL, values::http_urls)?.unwrap_or_default(), ceilings))
     }
 
+    pub fn archive(&self) -> Result<Option<Location>> {
+        self.get(catalog::ERA_SOURCE, values::archive)
+    }
+
     pub fn level(&self) -> Result<Level> {
         Ok(self.chosen_level()?.unwrap_or(Level::Roots))
     }
@@ -226,7 +247,7 @@ impl ChainSettings<'_> {
         Ok(())
     }
 
-    fn expected_id(&self) -> Result<Option<u64>> {
+    pub fn expected_id(&self) -> Result<Option<u64>> {
         let Some(name) = &self.name else { return Ok(None) };
         let found = self.settings.find(&[&self.variable(catalog::CHAIN_ID)]);
         let given = found.map(|found| found.parse(values::number)).transpose()?;
@@ -360,7 +381,7 @@ impl ChainSettings<'_> {
         // An endpoint never carries over from one chain to another.
         let variables: &[&str] = match setting {
             catalog::RPC_URL if !self.is_named_by_user => &[setting.name],
-            catalog::RPC_URL | catalog::WS_RPC_URL if self.chains > 1 => &[&own],
+            catalog::RPC_URL | catalog::WS_RPC_URL | catalog::ERA_SOURCE if self.chains > 1 => &[&own],
             _ => &[&own, setting.name],
         };
         self.settings.find(variables).map(|found| found.parse(parse)).transpose()

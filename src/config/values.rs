@@ -9,7 +9,7 @@ use crate::{
     dataset::{Selection, TABLES, derived::DerivedTable},
     monitor::Listen,
     observe::LogFormat,
-    source::rpc::NodeUrl,
+    source::{era::Location, rpc::NodeUrl},
 };
 
 /// A value in the wrong place may be a secret, so only short plain words are repeated.
@@ -83,6 +83,15 @@ pub(super) fn http_urls(text: &str) -> Result<Vec<NodeUrl>, String> {
     };
     let urls: Vec<_> = list(text).map(parse).collect::<Result<_, _>>()?;
     if urls.is_empty() { Err("expected at least one URL".into()) } else { Ok(urls) }
+}
+
+/// A folder's name is printed, so what may be a mistyped URL with a key is not taken for one.
+pub(super) fn archive(text: &str) -> Result<Location, String> {
+    if text.contains(":/") {
+        return NodeUrl::parse(text, ["http", "https"]).map(Location::Mirror);
+    }
+    let folder = Some(path(text)?).filter(|folder| folder.is_dir());
+    folder.map(Location::Folder).ok_or_else(|| expected("a folder that exists, or an http:// or https:// URL", text))
 }
 
 pub(super) fn socket_url(text: &str) -> Result<NodeUrl, String> {

@@ -1,9 +1,15 @@
-use crate::{dataset::EncodeError, source::rpc::RpcError, store::StoreError};
+use crate::{
+    dataset::EncodeError,
+    source::{SourceError, era::ArchiveError, rpc::RpcError},
+    store::StoreError,
+};
 
 #[derive(Debug, thiserror::Error)]
 pub enum SyncError {
     #[error(transparent)]
     Rpc(#[from] RpcError),
+    #[error(transparent)]
+    Archive(#[from] ArchiveError),
     #[error(transparent)]
     Store(#[from] StoreError),
     #[error(transparent)]
@@ -30,10 +36,21 @@ pub enum SyncError {
     ReorgRefused { ancestor: u64, depth: u64, reason: String },
 }
 
+impl From<SourceError> for SyncError {
+    fn from(error: SourceError) -> Self {
+        match error {
+            SourceError::Rpc(error) => error.into(),
+            SourceError::Archive(error) => error.into(),
+            SourceError::NeedsNode(_) => Self::Unfit(error.to_string()),
+        }
+    }
+}
+
 impl SyncError {
     pub fn is_usage(&self) -> bool {
         match self {
             Self::Unfit(_) | Self::Rpc(RpcError::ChainsDiffer(..)) => true,
+            Self::Archive(error) => error.is_usage(),
             Self::Store(error) => error.is_usage(),
             _ => false,
         }

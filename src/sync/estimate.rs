@@ -11,7 +11,7 @@ use crate::{
     dataset::Selection,
     observe::units,
     runtime::cpu,
-    source::rpc::RpcSource,
+    source::Source,
     store::{self, Hooks, Phase},
 };
 
@@ -73,7 +73,7 @@ impl Estimate {
     /// the configured limit of all endpoints together.
     pub async fn of(
         job: &Job,
-        source: &RpcSource,
+        source: &Source,
         most_calls_per_second: Option<f64>,
         database: Option<&Client>,
     ) -> Result<Self> {
@@ -224,7 +224,7 @@ impl<'a> Model<'a> {
         let (rows, calls, json_bytes) = (total(Sample::rows), total(|it| it.calls), total(|it| it.json_bytes));
         let slack = if route == Route::Indexed { footprint::GROWN_INDEX } else { 1.0 };
 
-        let node = calls / self.calls_per_second;
+        let node = if self.calls_per_second > 0.0 { calls / self.calls_per_second } else { 0.0 };
         let (processor, database) = (json_bytes / self.bytes_per_second, rows / self.rows_per_second(route));
         let limit = match processor + database {
             here if node > here => Limit::Node,
@@ -256,10 +256,13 @@ impl<'a> Model<'a> {
                 "Blocks are like the nearest sample: {blocks} taken at {} place(s).",
                 self.sampling.samples().len()
             ),
-            format!(
-                "The node sustains the sample's {} calls/s; a round trip took {round_trip_ms} ms.",
-                units::count(self.calls_per_second.ceil() as u64)
-            ),
+            match self.calls_per_second.ceil() as u64 {
+                0 => "The archive delivers blocks as fast as they are decoded.".into(),
+                rate => format!(
+                    "The node sustains the sample's {} calls/s; a round trip took {round_trip_ms} ms.",
+                    units::count(rate)
+                ),
+            },
             format!(
                 "Decoding and verifying sustain the sample's {:.1} MB/s on {} core(s), which PostgreSQL shares.",
                 self.bytes_per_second / 1e6,

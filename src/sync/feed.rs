@@ -19,7 +19,10 @@ use crate::{
     },
     observe::Work,
     runtime::{Reservation, cpu},
-    source::rpc::{FilteredLogs, HEAVY, RpcError, RpcSource},
+    source::{
+        Source,
+        rpc::{FilteredLogs, HEAVY, RpcError},
+    },
     store::{Session, StoreError, TableState},
 };
 
@@ -42,7 +45,7 @@ enum Origin {
 }
 
 pub(super) struct Feed {
-    source: Arc<RpcSource>,
+    source: Arc<Source>,
     origin: Origin,
     decoder: Decoder,
     has_warned: AtomicBool,
@@ -50,7 +53,7 @@ pub(super) struct Feed {
 
 impl Feed {
     /// Whole blocks, and nothing derived.
-    pub(super) fn of_blocks(source: Arc<RpcSource>, selection: Selection) -> Arc<Self> {
+    pub(super) fn of_blocks(source: Arc<Source>, selection: Selection) -> Arc<Self> {
         Self::new(source, Origin::Blocks(selection), Decoder::default())
     }
 
@@ -75,7 +78,7 @@ impl Feed {
         Ok(Self::new(Arc::clone(context.source), origin, decoder(context, tables, u64::MAX).await?))
     }
 
-    fn new(source: Arc<RpcSource>, origin: Origin, decoder: Decoder) -> Arc<Self> {
+    fn new(source: Arc<Source>, origin: Origin, decoder: Decoder) -> Arc<Self> {
         Arc::new(Self { source, origin, decoder, has_warned: AtomicBool::new(false) })
     }
 
@@ -88,7 +91,7 @@ impl Feed {
                 self.source.log_range().min(self.source.settled_end(final_end) - blocks.start)
             }
             Origin::StoredLogs(_) => LONGEST_READ,
-            _ => self.source.blocks_per_request(),
+            _ => self.source.blocks_per_request(blocks.start),
         };
         blocks.end.min(blocks.start + most)
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::sleep;
 
 use super::Context;
-use crate::{chain::Weights, observe::Stage, source::rpc::RpcError, store::Heartbeat};
+use crate::{chain::Weights, observe::Stage, source::SourceError, store::Heartbeat};
 
 /// Long enough for a short sync to be spared the calls.
 const BETWEEN_LOOKS: Duration = Duration::from_secs(10);
@@ -33,7 +33,7 @@ pub(super) async fn keep(context: &Context<'_>) -> ! {
     }
 }
 
-async fn look(Context { job, source, progress, .. }: &Context<'_>) -> Result<(), RpcError> {
+async fn look(Context { job, source, progress, .. }: &Context<'_>) -> Result<(), SourceError> {
     let snapshot = progress.snapshot();
     if snapshot.stage != Stage::AtTip {
         progress.saw_head(source.latest().await?.number);

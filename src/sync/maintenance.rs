@@ -13,7 +13,7 @@ use crate::{
     chain::{Blocks, Head},
     observe::{Mode, Stage, units},
     runtime::Backoff,
-    source::rpc::{Heads, RpcError},
+    source::{Heads, rpc::RpcError},
 };
 
 /// How long the next block may be missing, or fail to link, before that counts as lasting.

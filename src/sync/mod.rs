@@ -34,7 +34,7 @@ pub use supervisor::{Outcome, Supervisor};
 
 use crate::{
     observe::Progress,
-    source::rpc::RpcSource,
+    source::Source,
     store::{Hooks, IndexPlan, Session},
 };
 
@@ -44,7 +44,7 @@ type Result<T> = std::result::Result<T, SyncError>;
 #[derive(Clone)]
 struct Context<'a> {
     job: &'a Job,
-    source: &'a Arc<RpcSource>,
+    source: &'a Arc<Source>,
     progress: &'a Progress,
     session: &'a Arc<Session>,
     indexes: Arc<IndexPlan>,

@@ -21,7 +21,7 @@ use crate::{
     dataset::Segment,
     observe::{Mode, Stage, Tally, Work},
     runtime::{Buffer, cpu},
-    source::rpc::{RpcError, RpcSource},
+    source::{Source, rpc::RpcError},
     store::{Batch, Commit, PartitionState, Target},
 };
 
@@ -336,7 +336,7 @@ fn tally(fetched: &[Fetched]) -> Tally {
     tally
 }
 
-fn broken(source: &RpcSource, Broken(block): Broken) -> SyncError {
+fn broken(source: &Source, Broken(block): Broken) -> SyncError {
     SyncError::BrokenLink { block, endpoint: source.name() }
 }
 

@@ -6,7 +6,7 @@ use super::{Job, Result, SyncError, feed::Feed, reorg, seams::Seams};
 use crate::{
     chain::{Blocks, Head, Level, RangeSet, Span, Weights},
     runtime::Throttled,
-    source::rpc::RpcSource,
+    source::Source,
     store::{Ledger, Partition, Session, Target},
 };
 
@@ -33,7 +33,7 @@ pub struct Repaired {
 
 impl Repair<'_> {
     /// `gaps` are the blocks that the schema should hold though the ledger lacks them.
-    pub async fn run(&self, source: RpcSource, damaged: &RangeSet, gaps: &RangeSet) -> Result<Repaired> {
+    pub async fn run(&self, source: Source, damaged: &RangeSet, gaps: &RangeSet) -> Result<Repaired> {
         let session = self.session;
         session.check_partitions().await?;
         session.forget_emptied_partitions().await?;
@@ -96,7 +96,7 @@ impl Repair<'_> {
     }
 
     /// Development chains share ids. Any one block may be the damaged one, so a single match is enough.
-    async fn check_same_chain(&self, source: &RpcSource, ledger: &Ledger) -> Result<()> {
+    async fn check_same_chain(&self, source: &Source, ledger: &Ledger) -> Result<()> {
         let (Some(first), Some((tip, _))) = (ledger.stored().first(), ledger.tip()) else { return Ok(()) };
         let mut differs = false;
         for number in [first].into_iter().chain(Weights::points(&(first..tip + 1), SAMPLES)) {
@@ -118,7 +118,7 @@ impl Repair<'_> {
     }
 
     /// Blocks whose ledger rows were deleted from the top still belong to the chain, as far as the node has them.
-    async fn unrecorded_tip(&self, source: &RpcSource, ledger: &Ledger, damaged: &RangeSet) -> Result<Option<Blocks>> {
+    async fn unrecorded_tip(&self, source: &Source, ledger: &Ledger, damaged: &RangeSet) -> Result<Option<Blocks>> {
         let next = ledger.tip().map_or(self.start, |(tip, _)| tip + 1);
         let (Some(run), Some(_)) = (damaged.run_around(next), self.session.stored_head(next).await?) else {
             return Ok(None);
@@ -127,7 +127,7 @@ impl Repair<'_> {
     }
 
     /// A stored fork is consistent in itself, so only its ends are found damaged. This takes in the rest.
-    async fn with_orphans(&self, source: &RpcSource, chain: &RangeSet, run: Blocks) -> Result<Blocks> {
+    async fn with_orphans(&self, source: &Source, chain: &RangeSet, run: Blocks) -> Result<Blocks> {
         let is_orphan = async |number| {
             let heads = if chain.contains(number) { self.both_heads(source, number).await? } else { None };
             Ok::<_, SyncError>(heads.is_some_and(|(ours, theirs)| ours != theirs))
@@ -150,7 +150,7 @@ impl Repair<'_> {
         )))
     }
 
-    async fn both_heads(&self, source: &RpcSource, number: u64) -> Result<Option<(Head, Head)>> {
+    async fn both_heads(&self, source: &Source, number: u64) -> Result<Option<(Head, Head)>> {
         let Some(ours) = self.session.stored_head(number).await? else { return Ok(None) };
         Ok(source.header(number).await?.map(|theirs| (ours, theirs)))
     }
@@ -176,7 +176,7 @@ impl Repair<'_> {
     /// Replaces as many of `blocks` as the buffer holds, and returns the next.
     async fn refetch(
         &self,
-        source: &Arc<RpcSource>,
+        source: &Arc<Source>,
         partition: &Partition,
         blocks: Blocks,
         seams: &mut Seams,

@@ -12,7 +12,7 @@ use crate::{
     chain::{Blocks, Verified, Weights},
     dataset::Segment,
     runtime::{Reservation, cpu},
-    source::rpc::{RpcError, RpcSource},
+    source::{Source, rpc::RpcError},
 };
 
 /// How many places are sampled by the end of each round.
@@ -33,12 +33,13 @@ pub struct Sample {
 }
 
 impl Sample {
-    pub async fn take(source: &RpcSource, blocks: Blocks) -> Result<Self> {
+    pub async fn take(source: &Source, blocks: Blocks) -> Result<Self> {
         let reservation = Reservation::unbounded(blocks.start);
-        let verified = source.fetch(blocks, &reservation).await?;
+        let verified = source.sample(blocks, &reservation).await?;
         let has_block_receipts = source.has_block_receipts();
         let for_receipts = |transactions: usize| if has_block_receipts { 1 } else { transactions as u64 };
-        let calls = verified.iter().map(|block| 1 + for_receipts(block.block().transactions.len())).sum();
+        let asked = verified.iter().map(Verified::block).filter(|it| !source.archived().contains(&it.header.number));
+        let calls = asked.map(|block| 1 + for_receipts(block.transactions.len())).sum();
         let (segment, verified) = cpu::run(move || (Segment::encode(&verified), verified)).await;
         Ok(Self { verified, segment: segment?, json_bytes: reservation.filled() as u64, calls })
     }
@@ -65,7 +66,7 @@ pub struct Sampling {
 
 impl Sampling {
     /// The first round is taken whatever it costs, since there is no estimate without it.
-    pub async fn of(source: &RpcSource, ranges: &[Blocks]) -> Result<Self> {
+    pub async fn of(source: &Source, ranges: &[Blocks]) -> Result<Self> {
         let (deadline, used_before) = (Instant::now() + MOST_TIME, cpu::time_used());
         let count = ranges.iter().map(|range| range.end - range.start).sum();
         let mut sampling = Self::default();
@@ -78,8 +79,9 @@ impl Sampling {
                 break;
             }
             // A sync asks for many blocks at once, so the last round does too, but for no more than a quarter of them.
-            let longest = if places == MOST_PLACES { source.blocks_per_request().min(count / places / 4) } else { 1 };
-            let runs = positions.into_iter().map(|at| (at, run_at(ranges, at, affordable.min(longest).max(1))));
+            let longest = if places == MOST_PLACES { affordable.min(count / places / 4).max(1) } else { 1 };
+            let in_one_request = |run: Blocks| run.start..run.end.min(run.start + source.blocks_per_request(run.start));
+            let runs = positions.into_iter().map(|at| (at, in_one_request(run_at(ranges, at, longest))));
             sampling.take_round(source, runs, (!is_first).then_some(deadline)).await?;
         }
         sampling.processor_time = cpu::time_used() - used_before;
@@ -109,14 +111,15 @@ impl Sampling {
         let sum = |quantity: fn(&Sample) -> u64| self.samples().map(quantity).sum::<u64>() as f64;
         let (blocks, calls) = (sum(Sample::blocks), sum(|sample| sample.calls));
         let in_time = self.calls_per_second() * deadline.saturating_duration_since(Instant::now()).as_secs_f64();
-        let by_calls = in_time.min(MOST_CALLS - calls) / (calls / blocks) / places as f64;
+        let by_calls =
+            if calls > 0.0 { in_time.min(MOST_CALLS - calls) / (calls / blocks) / places as f64 } else { f64::MAX };
         by_calls.min((LARGEST_RUN * blocks / sum(|sample| sample.json_bytes)).max(1.0)) as u64
     }
 
     /// Keeps what has come by the deadline. A node may allow a burst and then throttle, which no earlier round shows.
     async fn take_round(
         &mut self,
-        source: &RpcSource,
+        source: &Source,
         runs: impl Iterator<Item = (u64, Blocks)>,
         deadline: Option<Instant>,
     ) -> Result<()> {
@@ -137,7 +140,7 @@ impl Sampling {
     }
 }
 
-async fn take_or_shorten(source: &RpcSource, run: Blocks) -> Result<Sample> {
+async fn take_or_shorten(source: &Source, run: Blocks) -> Result<Sample> {
     match Sample::take(source, run.clone()).await {
         Err(SyncError::Rpc(RpcError::Heavy)) => Sample::take(source, run.start..run.start + 1).await,
         taken => taken,

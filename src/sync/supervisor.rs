@@ -14,7 +14,7 @@ use crate::{
     chain::{RangeSet, Span},
     observe::{Progress, Stage},
     runtime::{Backoff, Throttled},
-    source::rpc::RpcSource,
+    source::Source,
     store::{Claim, Hooks, IndexPlan, Ledger, Phase, Session, Start, WriterLock, connection::Database},
 };
 
@@ -31,7 +31,7 @@ pub struct Outcome {
 
 pub struct Supervisor<'a> {
     job: &'a Job,
-    source: Arc<RpcSource>,
+    source: Arc<Source>,
     progress: &'a Progress,
     heights: Heights,
     lock: Arc<WriterLock>,
@@ -53,7 +53,7 @@ struct Opened {
 
 impl<'a> Supervisor<'a> {
     /// Checks the job against the node. Needs no database yet.
-    pub async fn new(job: &'a Job, source: RpcSource, progress: &'a Progress) -> Result<Self> {
+    pub async fn new(job: &'a Job, source: Source, progress: &'a Progress) -> Result<Self> {
         source.report_to(progress.metrics());
         progress.metrics().set_buffer(0, job.buffer_bytes);
         let heights = survey::heights(job, &source).await?;

@@ -2,8 +2,8 @@
 
 use super::{Job, Result, SyncError};
 use crate::{
-    chain::{Blocks, Head, Span},
-    source::rpc::RpcSource,
+    chain::{Blocks, Head, RangeSet, Span},
+    source::Source,
     store::{Hooks, Inventory, Start},
 };
 
@@ -17,13 +17,14 @@ pub(super) struct Heights {
     pub(super) fast_end: u64,
 }
 
-pub(super) async fn heights(job: &Job, source: &RpcSource) -> Result<Heights> {
+pub(super) async fn heights(job: &Job, source: &Source) -> Result<Heights> {
     let (latest, finalized) = tokio::try_join!(source.latest(), source.finalized())?;
     let tip = source.highest_beside(latest).await.number;
     let final_end = match finalized {
         Some(finalized) => finalized.number.min(tip).saturating_add(1),
         None => tip.saturating_add(1).saturating_sub(source.profile().reorg_depth),
     };
+    let final_end = final_end.max(source.archived().end);
     let end_height = job.fast_sync.and_then(|fast| fast.end_height).map(|height| ("FAST_SYNC_END_HEIGHT", height));
     let chosen_end = end_height.or(job.end_block.filter(|_| job.is_fast_sync_only()).map(|end| ("END_BLOCK", end)));
     for (setting, height) in job.start_block.map(|start| ("START_BLOCK", start)).into_iter().chain(chosen_end) {
@@ -48,7 +49,7 @@ pub(super) fn check_hooks(job: &Job, hooks: Hooks) -> Result<()> {
 
 pub(super) async fn check_same_chain(
     job: &Job,
-    source: &RpcSource,
+    source: &Source,
     heights: Heights,
     held: &Inventory,
     genesis: Option<Head>,
@@ -78,7 +79,7 @@ pub(super) async fn check_same_chain(
     Ok(())
 }
 
-pub(super) async fn start(job: &Job, source: &RpcSource, heights: Heights, held: Option<&Inventory>) -> Result<Start> {
+pub(super) async fn start(job: &Job, source: &Source, heights: Heights, held: Option<&Inventory>) -> Result<Start> {
     let stored = held.map(|held| held.ledger.stored()).unwrap_or_default();
     let recorded = held.map(|held| held.chain.start).filter(|_| stored.first().is_some());
     // Where only events are stored, their tables say how far back to go.
@@ -115,16 +116,21 @@ pub(super) async fn start(job: &Job, source: &RpcSource, heights: Heights, held:
 
     let wanted = start.block..if job.is_bounded() { wanted_end(job, heights) } else { heights.tip + 1 };
     check_not_empty(job, heights, &wanted, stored.first().is_some())?;
+    let at_hand: RangeSet = stored.runs().chain([source.archived()]).collect();
     // Just below the tip, a missing block means a lagging backend rather than pruning.
-    let Some(gap) = stored.missing(&wanted).into_iter().next().filter(|gap| gap.start < heights.tip) else {
+    let Some(gap) = at_hand.missing(&wanted).into_iter().next().filter(|gap| gap.start < heights.tip) else {
         return Ok(start);
     };
     let oldest = source.oldest_available(gap.start, heights.tip).await?;
     if oldest <= gap.start || oldest > heights.tip {
         return Ok(start);
     }
-    let horizon =
-        format!("{} has pruned its history: the oldest block it has with receipts is {oldest}", source.name());
+    let horizon = match source.archived() {
+        archived if archived.is_empty() => {
+            format!("{} has pruned its history: the oldest block it has with receipts is {oldest}", source.name())
+        }
+        archived => format!("ERA_SOURCE holds {}, and no node has block {}", Span(&archived), oldest - 1),
+    };
     Err(if stored.first().is_none_or(|first| gap.start < first) && chosen.is_some() {
         let fix = "Raise or unset it, or use an archive node.";
         SyncError::Unfit(format!("{setting} is {}, but {horizon}. {fix}", start.block))
@@ -137,7 +143,7 @@ pub(super) async fn start(job: &Job, source: &RpcSource, heights: Heights, held:
     })
 }
 
-async fn oldest_start(job: &Job, source: &RpcSource, heights: Heights) -> Result<Start> {
+async fn oldest_start(job: &Job, source: &Source, heights: Heights) -> Result<Start> {
     let block = source.oldest_available(0, heights.tip).await?;
     if block > heights.tip {
         let message =

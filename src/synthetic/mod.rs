@@ -1,5 +1,6 @@
 //! A made-up chain shaped like mainnet, and a node that serves it over HTTP. Behind `demo`, `bench` and the tests.
 
+pub mod archive;
 mod blocks;
 pub mod json;
 mod node;

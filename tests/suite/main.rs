@@ -3,6 +3,7 @@
 
 mod account;
 mod anvil;
+mod archives;
 mod bad_input;
 mod bench;
 mod chaos;

@@ -16,7 +16,7 @@ use crate::{
     config::Settings,
     inspect::verify::{Auditor, Holes, Outcome, Witness, strays},
     observe::Console,
-    source::rpc::RpcSource,
+    source::Source,
     store::{Claim, Overview, Reader, SchemaName, Session, WriterLock, connection::Database},
     sync::{Job, Repair},
 };
@@ -43,7 +43,7 @@ pub(super) async fn run(arguments: &ArgMatches, settings: &Settings, _console: &
     if let Some(flag) = ["repair", "against-node"].into_iter().find(|flag| arguments.get_flag(flag))
         && !settings.has_endpoints()
     {
-        return Err(Failure::usage(format!("--{flag} needs a node; set RPC_URL")));
+        return Err(needs_node(flag));
     }
     let request = Request {
         settings,
@@ -66,6 +66,11 @@ pub(super) async fn run(arguments: &ArgMatches, settings: &Settings, _console: &
         say(summary.report());
     }
     Ok(if summary.is_sound() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn needs_node(flag: &str) -> Failure {
+    let other = if flag == "repair" { ", or ERA_SOURCE for blocks that are archived" } else { "" };
+    Failure::usage(format!("--{flag} needs a node; set RPC_URL{other}"))
 }
 
 struct Request<'a> {
@@ -108,7 +113,8 @@ impl Request<'_> {
         if self.is_against_node || self.repairs {
             let source = self.connect(&auditor).await?;
             if self.is_against_node {
-                auditor.witness = Some(Arc::new(Witness::new(source, overview.has_writer).await?));
+                let node = source.into_node().ok_or_else(|| needs_node("against-node"))?;
+                auditor.witness = Some(Arc::new(Witness::new(node, overview.has_writer).await?));
             }
         }
 
@@ -152,7 +158,7 @@ impl Request<'_> {
     }
 
     /// Of several chains, the one that a sync would put in this schema is tried first.
-    async fn connect(&self, Auditor { schema, profile, .. }: &Auditor) -> Result<RpcSource> {
+    async fn connect(&self, Auditor { schema, profile, .. }: &Auditor) -> Result<Source> {
         let mut chains = self.settings.chains()?;
         chains.sort_by_cached_key(|chain| !chain.bare_job(profile).is_ok_and(|job| job.schema == *schema));
         let mut found = Vec::new();

@@ -49,7 +49,7 @@ impl NodeUrl {
     }
 
     /// Makes a node's words safe to print: one line of plain text, without any part of the URL that may be a key.
-    pub(super) fn scrub(&self, text: &str) -> String {
+    pub(crate) fn scrub(&self, text: &str) -> String {
         const LONGEST: usize = 300;
         let url = &self.0;
         let parts = url.path().split('/').chain(url.query().unwrap_or_default().split(['&', '=']));
