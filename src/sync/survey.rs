@@ -95,7 +95,9 @@ pub(super) async fn start(job: &Job, source: &Source, heights: Heights, held: Op
         None => ("the lowest start_block", needed.filter(|&block| block > 0)),
     };
     let start = match (chosen, recorded) {
-        (None, None) => return oldest_start(job, source, heights).await,
+        (None, None) if source.archived().is_empty() => return oldest_start(job, source, heights).await,
+        // The node may still lack what follows the files.
+        (None, None) => oldest_start(job, source, heights).await?,
         (None, Some(recorded)) if needed.is_some() => {
             let oldest = oldest_start(job, source, heights).await?;
             Start { block: oldest.block.min(recorded.block), ..oldest }

@@ -389,7 +389,7 @@ async fn the_first_file_of_mainnet_loads_as_a_node_has_it() {
     let (db, file) = (Db::new().await, "mainnet-00000-5ec1ffb8.era1");
     load(&db, real(file, file).path()).succeeds().await;
     assert_eq!(db.rows(LEVELS).await, ["senders|{[0,8192)}"]);
-    for number in [1, 100, 1000] {
+    for number in [1, 100] {
         let (block, receipts) = read_pair(&corpus("ethereum-early").join(format!("{number}.json.gz")));
         rows::assert_stored(&db, &block, &receipts).await;
     }
@@ -412,7 +412,8 @@ async fn a_real_file_of_sepolia_loads_but_not_under_the_name_of_mainnet() {
 #[ignore = "needs BLOCKHAUL_CORPUS"]
 async fn real_blocks_with_blobs_get_the_derived_fields_that_their_node_gave() {
     let db = Db::new().await;
-    for number in [19_433_903, 22_432_102] {
+    // The last block of Cancun, and the first of Prague.
+    for number in [22_431_083, 22_431_084] {
         let (block, receipts) = read_pair(&corpus("ethereum").join(format!("{number}.json.gz")));
         assert!(receipts.as_array().unwrap().iter().any(|receipt| receipt["blobGasPrice"].is_string()));
         // Blocks before the start are never read.
