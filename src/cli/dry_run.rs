@@ -126,7 +126,10 @@ impl ChainPlan {
         report.line("Blocks", format_args!("{blocks} to load, {stored} stored already; the tip is {}", estimate.tip));
         if estimate.start_is_pruned {
             let start = estimate.start_block;
-            report.line("Incomplete", format_args!("the node is pruned: the data starts at block {start}"));
+            report.line(
+                "Incomplete",
+                format_args!("the node or the archive is pruned: the data starts at block {start}"),
+            );
         }
         for (label, share) in [("Fast sync", &estimate.fast_sync), ("Maintenance", &estimate.maintenance)] {
             if let Some(share) = share {

@@ -44,7 +44,7 @@ impl Report {
             let start = start.block;
             self.line(
                 "Incomplete",
-                format_args!("the node was pruned: the data starts at block {start}, not at genesis"),
+                format_args!("the data starts at block {start}, not at genesis: the node or the archive was pruned"),
             );
         }
     }

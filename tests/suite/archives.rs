@@ -389,8 +389,12 @@ async fn the_first_file_of_mainnet_loads_as_a_node_has_it() {
     let (db, file) = (Db::new().await, "mainnet-00000-5ec1ffb8.era1");
     load(&db, real(file, file).path()).succeeds().await;
     assert_eq!(db.rows(LEVELS).await, ["senders|{[0,8192)}"]);
-    for number in [1, 100] {
-        let (block, receipts) = read_pair(&corpus("ethereum-early").join(format!("{number}.json.gz")));
+    for number in [1, 100, 1000] {
+        let (mut block, receipts) = read_pair(&corpus("ethereum-early").join(format!("{number}.json.gz")));
+        if number == 100 {
+            // This sample, the one with a total difficulty, claims 790 bytes for 542 of RLP.
+            block.as_object_mut().unwrap().remove("size");
+        }
         rows::assert_stored(&db, &block, &receipts).await;
     }
     let uncle = "SELECT encode(uncles[1], 'hex') FROM blocks WHERE number = 3";
