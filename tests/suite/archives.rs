@@ -201,12 +201,27 @@ async fn pruned_node(oldest: u64) -> TestNode {
 #[tokio::test]
 async fn a_node_whose_history_begins_where_the_files_end_takes_over_and_is_followed() {
     let (db, node, (folder, _)) = (Db::new().await, pruned_node(100).await, Folder::of(Format::Ere, &first(100)));
-    let running = db.sync(&node.url).with(&format!("{}_ERA_SOURCE", CHAIN.to_uppercase()), folder.path()).start();
+    let sync = db.sync(&node.url).with("BLOCK_BUFFER_MB", 1).with("PARTITION_BLOCKS", 30);
+    let running = sync.with(&format!("{}_ERA_SOURCE", CHAIN.to_uppercase()), folder.path()).start();
     db.wait_for_tip(&node.chain()).await;
     running.stop().await.never_says("pruned");
     assert_eq!(db.stored().await, Vec::from_iter(0..=TIP));
     assert_eq!(node.take_fetched_blocks().into_iter().min(), Some(100));
     db.blockhaul(&["verify"]).succeeds().await;
+}
+
+#[tokio::test]
+async fn a_node_that_is_behind_the_files_is_followed_once_it_passes_them() {
+    let (db, node) = (Db::new().await, TestNode::of(chain().truncated(10)).await);
+    let (folder, _) = Folder::of(Format::Ere, &first(20));
+    let datasets = "blocks,transactions,logs,withdrawals,token_transfers";
+    let running = load(&db, folder.path()).with("RPC_URL", &node.url).with("DATASETS", datasets).start();
+    running.wait_until_it_says("at the tip").await;
+    assert_eq!(db.value("SELECT max(block_number) > 10 FROM token_transfers").await, "t");
+    node.set_chain(&chain().truncated(25));
+    db.wait_for_tip(&node.chain()).await;
+    running.stop().await;
+    assert_eq!(db.rows(LEVELS).await, ["roots|{[20,25)}", "senders|{[0,20)}"]);
 }
 
 #[tokio::test]

@@ -1,7 +1,7 @@
 //! Blocks from era1 and ere archives, in a folder or on an HTTP mirror.
 //!
-//! `listing` finds the files in a `store`. A `file` is read in pieces by its `index`, and `decode` makes blocks of the
-//! `entry`s in those.
+//! `listing` finds the files in a `store`, and the `shelf` opens them. A `file` is read in pieces by its `index`, and
+//! `decode` makes blocks of the `entry`s in those.
 
 mod blob_fee;
 mod decode;
@@ -12,31 +12,27 @@ mod index;
 mod listing;
 mod mirror;
 mod network;
+mod shelf;
 mod store;
 
-use std::{collections::VecDeque, sync::Arc};
-
-use parking_lot::Mutex;
-use tokio::sync::OnceCell;
+use std::sync::Arc;
 
 pub use error::ArchiveError;
 pub use store::Location;
 
 use super::rpc::HEAVY;
 use crate::{
-    chain::{Blocks, Head, Level, Profile, Span, Verified, Verifier},
+    chain::{Blocks, Head, Level, Profile, Verified, Verifier},
     observe::Metrics,
     runtime::{Reservation, cpu},
 };
 use decode::Decoder;
 use error::Flaw;
-use file::{EraFile, Excerpt};
-use listing::Listed;
+use file::Excerpt;
+use shelf::Shelf;
 use store::Store;
 
 pub const BLOCKS_PER_FILE: u64 = 8192;
-/// Fetches move through the files in order, so few are in use at once.
-const FILES_KEPT_OPEN: usize = 8;
 /// Enough to hide a distant mirror's latency, and few enough to be polite to it.
 const FETCHES_FROM_A_MIRROR: usize = 16;
 
@@ -49,7 +45,7 @@ pub(super) enum Checksums {
 
 /// An unbroken sequence of one network's files.
 pub struct Archive {
-    files: Files,
+    files: Shelf,
     verifier: Arc<Verifier>,
     last: Head,
 }
@@ -61,7 +57,7 @@ impl Archive {
         let listed = listing::read(&store).await?;
         let profile = network::identify(&listed, expected).map_err(|(name, flaw)| store.blame(name, flaw))?;
         let listed = listing::sequence(listed).map_err(|(name, flaw)| store.blame(&name, flaw))?;
-        let files = Files { store, listed, open: Mutex::default() };
+        let files = Shelf::new(store, listed);
         let first_of_last = files.last().first_block();
         let end = files.open(first_of_last).await.map_err(|flaw| files.blame(first_of_last, flaw))?.blocks().end;
         let last = files.head(end - 1).await?;
@@ -73,7 +69,7 @@ impl Archive {
     }
 
     pub fn blocks(&self) -> Blocks {
-        self.files.listed[0].first_block()..self.last.number + 1
+        self.files.first().first_block()..self.last.number + 1
     }
 
     pub(super) fn last(&self) -> Head {
@@ -169,66 +165,4 @@ fn prove(excerpt: &Excerpt, verifier: &Verifier, most: usize) -> Result<Option<(
         verified.push(verifier.recover_and_verify(number, block).map_err(|failure| Flaw::corrupt(failure).at(number))?);
     }
     Ok(Some((verified, weight)))
-}
-
-struct Files {
-    store: Store,
-    /// One for each era, in order, and at least one.
-    listed: Vec<Listed>,
-    /// By era, the most recently used first.
-    open: Mutex<VecDeque<(u64, Slot)>>,
-}
-
-/// Lets the fetches that want a file wait for one of them to open it.
-type Slot = Arc<OnceCell<Arc<EraFile>>>;
-
-impl Files {
-    fn last(&self) -> &Listed {
-        &self.listed[self.listed.len() - 1]
-    }
-
-    fn listing_of(&self, block: u64) -> &Listed {
-        &self.listed[(block / BLOCKS_PER_FILE - self.listed[0].era) as usize]
-    }
-
-    fn blame(&self, block: u64, flaw: Flaw) -> ArchiveError {
-        self.store.blame(&self.listing_of(block).name, flaw)
-    }
-
-    async fn head(&self, number: u64) -> Result<Head, ArchiveError> {
-        let reading = async {
-            let excerpt = self.open(number).await?.read_header(number).await?;
-            let head = cpu::run(move || Decoder::default().head(&excerpt.parts(number)?)).await;
-            match head.map_err(|flaw| flaw.at(number))? {
-                head if head.number == number => Ok(head),
-                head => Err(Flaw::corrupt(format_args!("the header is that of block {}", head.number)).at(number)),
-            }
-        };
-        reading.await.map_err(|flaw| self.blame(number, flaw))
-    }
-
-    /// The file that holds `block`.
-    async fn open(&self, block: u64) -> Result<Arc<EraFile>, Flaw> {
-        let listed = self.listing_of(block);
-        let opening = async || {
-            let file = EraFile::open(&self.store, listed).await?;
-            let (held, first) = (file.blocks(), listed.first_block());
-            let is_short = held.end < first + BLOCKS_PER_FILE && listed.era < self.last().era;
-            if held.start != first || is_short {
-                let due = first..first + BLOCKS_PER_FILE;
-                return Err(Flaw::corrupt(format_args!("it holds {}, in the place of {}", Span(&held), Span(&due))));
-            }
-            Ok(Arc::new(file))
-        };
-        self.slot(listed.era).get_or_try_init(opening).await.cloned()
-    }
-
-    fn slot(&self, era: u64) -> Slot {
-        let mut open = self.open.lock();
-        let known = open.iter().position(|(other, _)| *other == era).and_then(|position| open.remove(position));
-        let slot = known.map_or_else(Slot::default, |(_, slot)| slot);
-        open.push_front((era, Arc::clone(&slot)));
-        open.truncate(FILES_KEPT_OPEN);
-        slot
-    }
 }
