@@ -126,7 +126,10 @@ impl ChainPlan {
         report.line("Blocks", format_args!("{blocks} to load, {stored} stored already; the tip is {}", estimate.tip));
         if estimate.start_is_pruned {
             let start = estimate.start_block;
-            report.line("Incomplete", format_args!("the node is pruned: the data starts at block {start}"));
+            report.line(
+                "Incomplete",
+                format_args!("the node or the archive is pruned: the data starts at block {start}"),
+            );
         }
         for (label, share) in [("Fast sync", &estimate.fast_sync), ("Maintenance", &estimate.maintenance)] {
             if let Some(share) = share {
@@ -137,7 +140,10 @@ impl ChainPlan {
             let (calls, json) = (units::count(total.rpc_calls), units::bytes(total.json_bytes));
             let why =
                 if estimate.has_block_receipts { "" } else { "; one per receipt, for lack of eth_getBlockReceipts" };
-            report.line("RPC calls", format_args!("{calls}, for {json} of JSON{why}"));
+            match total.rpc_calls {
+                0 => report.line("RPC calls", "none; the blocks are in ERA_SOURCE"),
+                _ => report.line("RPC calls", format_args!("{calls}, for {json} of JSON{why}")),
+            }
             let [disk, tables, indexes] = [total.disk_bytes(), total.table_bytes, total.index_bytes].map(units::bytes);
             report.line("Disk", format_args!("{disk}: {tables} of tables and {indexes} of indexes"));
             let limit = match limit {

@@ -19,7 +19,10 @@ use crate::{
     },
     observe::Work,
     runtime::{Reservation, cpu},
-    source::rpc::{FilteredLogs, HEAVY, RpcError, RpcSource, Tracing},
+    source::{
+        Source,
+        rpc::{FilteredLogs, HEAVY, RpcError, Tracing},
+    },
     store::{Session, StoreError, TableState},
 };
 
@@ -46,7 +49,7 @@ enum Origin {
 }
 
 pub(super) struct Feed {
-    source: Arc<RpcSource>,
+    source: Arc<Source>,
     origin: Origin,
     decoder: Decoder,
     /// The table, if the feed has it.
@@ -62,7 +65,7 @@ struct Traces {
 
 impl Feed {
     /// Whole blocks, and nothing derived.
-    pub(super) fn of_blocks(source: Arc<RpcSource>, selection: Selection) -> Arc<Self> {
+    pub(super) fn of_blocks(source: Arc<Source>, selection: Selection) -> Arc<Self> {
         Self::new(source, Origin::Blocks(selection), Decoder::default(), None)
     }
 
@@ -102,7 +105,7 @@ impl Feed {
         Ok(Self::new(Arc::clone(context.source), origin, decoder.knowing(children), traces.pop()))
     }
 
-    fn new(source: Arc<RpcSource>, origin: Origin, decoder: Decoder, traces: Option<Arc<DerivedTable>>) -> Arc<Self> {
+    fn new(source: Arc<Source>, origin: Origin, decoder: Decoder, traces: Option<Arc<DerivedTable>>) -> Arc<Self> {
         Arc::new(Self { source, origin, decoder, traces, has_warned: AtomicBool::new(false) })
     }
 
@@ -124,7 +127,7 @@ impl Feed {
                 self.source.log_range().min(self.source.settled_end(final_end) - blocks.start)
             }
             Origin::StoredLogs(_) => LONGEST_READ,
-            _ => self.source.blocks_per_request(),
+            _ => self.source.blocks_per_request(blocks.start),
         };
         blocks.end.min(blocks.start + most)
     }
@@ -256,7 +259,7 @@ impl Feed {
             return Ok(Traces::default());
         }
         let filled_before = reservation.filled();
-        match self.source.traces(&blocks, reservation).await? {
+        match self.source.node("traces")?.traces(&blocks, reservation).await? {
             Tracing::Done(blocks) => Ok(Traces { blocks, json_bytes: reservation.filled() - filled_before }),
             Tracing::Orphaned(block) => Err(SyncError::Forked { block, endpoint: self.source.name() }),
         }

@@ -16,7 +16,7 @@ use crate::{
     dataset::derived::DerivedTable,
     observe::{Progress, Stage},
     runtime::{Backoff, Throttled},
-    source::rpc::RpcSource,
+    source::Source,
     store::{Claim, Hooks, IndexPlan, Ledger, Phase, Session, Start, WriterLock, connection::Database},
 };
 
@@ -33,7 +33,7 @@ pub struct Outcome {
 
 pub struct Supervisor<'a> {
     job: &'a Job,
-    source: Arc<RpcSource>,
+    source: Arc<Source>,
     progress: &'a Progress,
     heights: Heights,
     lock: Arc<WriterLock>,
@@ -55,7 +55,7 @@ struct Opened {
 
 impl<'a> Supervisor<'a> {
     /// Checks the job against the node. Needs no database yet.
-    pub async fn new(job: &'a Job, source: RpcSource, progress: &'a Progress) -> Result<Self> {
+    pub async fn new(job: &'a Job, source: Source, progress: &'a Progress) -> Result<Self> {
         source.report_to(progress.metrics());
         progress.metrics().set_buffer(0, job.buffer_bytes);
         let heights = survey::heights(job, &source).await?;
@@ -211,7 +211,7 @@ impl<'a> Supervisor<'a> {
             );
             if start.is_pruned {
                 tracing::warn!(
-                    "the node is pruned: the data starts at block {}, not at the chain's beginning",
+                    "older history is not to be had: the data starts at block {}, not at the chain's beginning",
                     start.block
                 );
             }

@@ -6,7 +6,7 @@ use super::{
 };
 use crate::{
     chain::{RangeSet, Span},
-    source::rpc::RpcSource,
+    source::Source,
     store::{Inventory, Start},
 };
 
@@ -14,7 +14,7 @@ use crate::{
 /// `traced` are the blocks whose traces are stored.
 pub(super) async fn start(
     job: &Job,
-    source: &RpcSource,
+    source: &Source,
     heights: Heights,
     held: Option<&Inventory>,
     traced: &RangeSet,
@@ -23,6 +23,7 @@ pub(super) async fn start(
     if !job.derived.iter().any(|table| table.is_traces()) {
         return Ok(start);
     }
+    let source = source.node("traces")?;
     let (node, tip) = (source.name(), heights.tip);
     if let Some(fault) = source.refusal_to_trace(tip).await? {
         return Err(SyncError::Unfit(format!(
