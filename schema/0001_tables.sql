@@ -37,7 +37,7 @@ CREATE TABLE transactions (
     block_number             bigint        NOT NULL,
     block_timestamp          timestamptz   NOT NULL,
     gas_used                 bigint,
-    cumulative_gas_used      bigint        NOT NULL,
+    cumulative_gas_used      bigint,                 -- NULL where the chain has no receipt
     blob_gas_used            bigint,
     transaction_index        integer       NOT NULL,
     type                     smallint      NOT NULL,
@@ -64,6 +64,14 @@ CREATE TABLE transactions (
     blob_versioned_hashes    bytea[],
     access_list              jsonb,
     authorization_list       jsonb,
+    l1_fee                   numeric(78,0),          -- this and the next seven: rollups only
+    l1_gas_used              numeric(78,0),
+    l1_gas_price             numeric(78,0),
+    l1_fee_scalar            numeric(26,6),
+    l1_base_fee_scalar       numeric(78,0),
+    l1_blob_base_fee         numeric(78,0),
+    l1_blob_base_fee_scalar  numeric(78,0),
+    gas_used_for_l1          numeric(78,0),
     extra                    jsonb
 ) PARTITION BY RANGE (block_number);
 

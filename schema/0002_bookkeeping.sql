@@ -6,6 +6,8 @@ CREATE TABLE blockhaul_chain (
     datasets        text[]        NOT NULL,  -- the tables of 0001 that it fills; none where logs come by eth_getLogs
     start_block     bigint        NOT NULL,
     start_is_pruned boolean       NOT NULL,  -- the node had nothing older
+    rules_proved    text[]        NOT NULL DEFAULT '{}',  -- of Ethereum's, by probing a chain that has no profile
+    rules_refuted   text[]        NOT NULL DEFAULT '{}',  -- its blocks are held to all the others
     phase           text          NOT NULL CHECK (phase IN ('loading', 'indexing', 'indexed')),
     epoch           bigint        NOT NULL   -- every write checks it; a takeover or an unwind moves it
 );
@@ -46,6 +48,7 @@ CREATE TABLE blockhaul_heartbeat (
 );
 
 -- Stands in for `blocks` where that is not filled: every recent block, and a few older ones.
+-- Also for each height that the chain skipped, with the last hash before it in both columns.
 CREATE TABLE blockhaul_checkpoints (
     number      bigint PRIMARY KEY,
     hash        bytea NOT NULL,

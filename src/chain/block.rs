@@ -3,6 +3,8 @@
 use alloy_primitives::{Address, B64, B256, Bloom, U256};
 use arrayvec::ArrayVec;
 
+use super::{Extra, L1Fee};
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Block {
     pub hash: B256,
@@ -11,12 +13,20 @@ pub struct Block {
     pub total_difficulty: Option<U256>,
     pub uncles: Vec<B256>,
     pub transactions: Vec<Transaction>,
+    /// One for each transaction. On a few chains one more follows, with the logs that no transaction emitted.
     pub receipts: Vec<Receipt>,
     pub withdrawals: Vec<Withdrawal>,
     pub extra: Extra,
+    /// The chain has no block at this height. This one stands in, with the last hash before it as both its own and its
+    /// parent's, so that parent links run through it.
+    pub is_skipped: bool,
 }
 
 impl Block {
+    pub fn skipped(Head { number, hash, parent_hash }: Head) -> Self {
+        Self { hash, header: Header { number, parent_hash, ..Header::default() }, is_skipped: true, ..Self::default() }
+    }
+
     pub fn head(&self) -> Head {
         Head { number: self.header.number, hash: self.hash, parent_hash: self.header.parent_hash }
     }
@@ -138,7 +148,10 @@ pub struct Receipt {
     pub contract_address: Option<Address>,
     pub logs_bloom: Option<Bloom>,
     pub logs: Vec<Log>,
+    pub l1_fee: Option<Box<L1Fee>>,
     pub extra: Extra,
+    /// The chain has no receipt for the transaction, and this one only keeps its place.
+    pub is_absent: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -155,14 +168,4 @@ pub struct Withdrawal {
     pub address: Address,
     /// In gwei.
     pub amount: u64,
-}
-
-/// Fields that Ethereum does not have, kept as the node sent them.
-pub type Extra = Vec<ExtraField>;
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct ExtraField {
-    pub name: String,
-    /// JSON text that `jsonb` accepts.
-    pub json: String,
 }

@@ -1,10 +1,10 @@
 //! The RLP encodings that Ethereum hashes.
 
-use alloy_primitives::{B256, Bloom, BloomInput, U256, keccak256};
-use alloy_rlp::{EMPTY_STRING_CODE, Encodable};
+use alloy_primitives::{Address, B256, Bloom, BloomInput, U256, keccak256};
+use alloy_rlp::{BufMut, EMPTY_STRING_CODE, Encodable};
 use alloy_trie::root::{ordered_trie_root_encoded, ordered_trie_root_with_encoder};
 
-use super::{Header, Log, Receipt, Signature, Transaction, TransactionType, Withdrawal};
+use super::{Header, Log, Receipt, Signature, Transaction, TransactionType, Withdrawal, family};
 
 /// The hash of an empty list of uncles.
 pub const NO_UNCLES: B256 = alloy_primitives::b256!("1dcc4de8dec75d7aab85b567b6ccd41ad312451b948a7413f0a142fd40d49347");
@@ -12,7 +12,7 @@ pub const EMPTY_ROOT: B256 = alloy_trie::EMPTY_ROOT_HASH;
 pub const GAS_PER_BLOB: u64 = 1 << 17;
 
 /// Writes the items first and then moves them behind their list header, so that no length is computed twice.
-fn list(out: &mut Vec<u8>, items: impl FnOnce(&mut Vec<u8>)) {
+pub(super) fn list(out: &mut Vec<u8>, items: impl FnOnce(&mut Vec<u8>)) {
     let start = out.len();
     items(out);
     let payload_length = out.len() - start;
@@ -36,14 +36,35 @@ macro_rules! put {
         $($(if let Some(field) = $optional { field.encode($out); })*)?
     }};
 }
+pub(super) use put;
 
-pub fn block_hash(h: &Header) -> B256 {
+/// Empty for a creation.
+pub(super) struct Recipient(pub(super) Option<Address>);
+
+impl Encodable for Recipient {
+    #[inline]
+    fn encode(&self, out: &mut dyn BufMut) {
+        match self.0 {
+            Some(address) => address.encode(out),
+            None => out.put_u8(EMPTY_STRING_CODE),
+        }
+    }
+}
+
+pub fn block_hash(header: &Header) -> B256 {
+    sealed_hash(header, |out| put!(out; ; [header.mix_hash], [header.nonce]))
+}
+
+pub(super) fn sealed_hash(h: &Header, seal: impl FnOnce(&mut Vec<u8>)) -> B256 {
     let mut out = Vec::with_capacity(768);
     list(&mut out, |out| {
         put!(out;
             h.parent_hash, h.uncles_hash, h.miner, h.state_root, h.transactions_root, h.receipts_root, h.logs_bloom,
-            h.difficulty, h.number, h.gas_limit, h.gas_used, h.timestamp, h.extra_data[..];
-            [h.mix_hash], [h.nonce], [h.base_fee_per_gas], [h.withdrawals_root], [h.blob_gas_used],
+            h.difficulty, h.number, h.gas_limit, h.gas_used, h.timestamp, h.extra_data[..]
+        );
+        seal(out);
+        put!(out; ;
+            [h.base_fee_per_gas], [h.withdrawals_root], [h.blob_gas_used],
             [h.excess_blob_gas], [h.parent_beacon_block_root], [h.requests_hash], [h.block_access_list_hash],
             [h.slot_number]
         );
@@ -83,12 +104,7 @@ fn envelope(tx: &Transaction, ending: impl FnOnce(&mut Vec<u8>)) -> Vec<u8> {
         } else {
             put!(out; or_zero(tx.gas_price));
         }
-        put!(out; tx.gas_limit);
-        match tx.to {
-            Some(to) => to.encode(out),
-            None => out.push(EMPTY_STRING_CODE),
-        }
-        put!(out; tx.value, tx.input[..]);
+        put!(out; tx.gas_limit, Recipient(tx.to), tx.value, tx.input[..]);
         if typed {
             list_of(out, tx.access_list.as_deref().unwrap_or_default(), |access, out| {
                 list(out, |out| put!(out; access.address, access.storage_keys));
@@ -114,10 +130,10 @@ pub fn transactions_root(envelopes: &[Vec<u8>]) -> B256 {
 }
 
 pub fn receipts_root(transactions: &[Transaction], receipts: &[Receipt]) -> B256 {
-    let typed: Vec<_> = transactions.iter().map(|tx| tx.kind).zip(receipts).collect();
-    ordered_trie_root_with_encoder(&typed, |&(kind, receipt), out| {
-        if kind != TransactionType::LEGACY {
-            out.push(kind.0);
+    let pairs: Vec<_> = transactions.iter().zip(receipts).collect();
+    ordered_trie_root_with_encoder(&pairs, |&(tx, receipt), out| {
+        if tx.kind != TransactionType::LEGACY {
+            out.push(tx.kind.0);
         }
         list(out, |out| {
             match receipt.state_root {
@@ -133,6 +149,7 @@ pub fn receipts_root(transactions: &[Transaction], receipts: &[Receipt]) -> B256
                     log.data[..].encode(out);
                 });
             });
+            family::put_receipt_ending(tx, receipt, out);
         });
     })
 }
@@ -161,6 +178,6 @@ pub fn effective_gas_price(tx: &Transaction, base_fee: Option<U256>) -> Option<U
 }
 
 /// Where a contract-creating transaction deploys, whether or not it succeeds.
-pub fn contract_address(tx: &Transaction) -> Option<alloy_primitives::Address> {
+pub fn contract_address(tx: &Transaction) -> Option<Address> {
     tx.to.is_none().then(|| tx.from.create(tx.nonce.saturating_to()))
 }

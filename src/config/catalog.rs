@@ -35,7 +35,7 @@ settings! {
         FAST_SYNC_UNLOGGED "BOOL" "Load into UNLOGGED tables, and log them before indexing [default: false]"
         DATASETS "NAMES" "Tables to fill, or events alone for only the contracts' [default: blocks,transactions,logs,withdrawals]"
         BACKFILL_STEP_BLOCKS "BLOCKS" "Most blocks to backfill for each new block at the tip [default: no limit]"
-        VERIFY "LEVEL" "structure, roots or senders [default: roots]"
+        VERIFY "LEVEL" "structure, lenient, roots or senders [default: roots]"
         AUTO_HANDLE_REORGS "BOOL" "false stops at a reorg and prints the rollback command [default: true]"
         MAX_REORG_DEPTH "BLOCKS" "A deeper fork stops the sync and deletes nothing [default: per chain, at least 100]"
         PARTITION_BLOCKS "BLOCKS" "Blocks per new partition [default: by data size]"

@@ -119,8 +119,8 @@ pub(super) fn listen(text: &str) -> Result<Listen, String> {
 }
 
 pub(super) fn level(text: &str) -> Result<Level, String> {
-    let level = text.parse().ok().filter(|&level| ![Level::FilteredLogs, Level::RootsExceptReceipts].contains(&level));
-    level.ok_or_else(|| expected("structure, roots or senders", text))
+    let level = text.parse().ok().filter(|&level| Level::can_be_asked_for(level));
+    level.ok_or_else(|| expected("structure, lenient, roots or senders", text))
 }
 
 pub(super) fn log_level(text: &str) -> Result<LevelFilter, String> {

@@ -6,7 +6,7 @@ pub(super) static TABLE: Table = Table {
     block_column: "number",
     position_column: None,
     columns: COLUMNS,
-    write_rows: |block, out| write_row(out, block, &block.header),
+    write_rows: |block, out| if block.is_skipped { Ok(()) } else { write_row(out, block, &block.header) },
     read_row,
     size_hint: |block| 900 + block.header.extra_data.len(),
 };

@@ -132,6 +132,10 @@ field!(Integer, "integer", |value: usize, out| put_bytes(&i32::try_from(value).o
 field!(BigInt, "bigint", |value: u64, out| put_bytes(&i64::try_from(value).ok()?.to_be_bytes(), out));
 field!(Uint64, "numeric(20,0)", |value: u64, out| put_numeric(U256::from(value), false, out));
 field!(Uint256, "numeric(78,0)", |value: U256, out| put_numeric(value, false, out));
+field!(
+    /// From a count of millionths.
+    Millionths, "numeric(26,6)", |value: u64, out| put_millionths(value, out)
+);
 field!(Bytea, "bytea", |value: &'a [u8], out| put_bytes(value, out));
 field!(
     /// A 256-bit value that is no amount, as 32 bytes.
@@ -178,6 +182,18 @@ pub(super) fn put_numeric(mut value: U256, is_negative: bool, out: &mut Vec<u8>)
     for word in [digits.len() as u16, weight, u16::from(is_negative) << 14, 0].iter().chain(digits.iter().rev()) {
         out.extend_from_slice(&word.to_be_bytes());
     }
+    Some(())
+}
+
+/// Two digits in base 10,000 follow the point: the number is written whole, and its exponent lowered.
+fn put_millionths(value: u64, out: &mut Vec<u8>) -> Option<()> {
+    let start = out.len();
+    put_numeric(U256::from(u128::from(value) * 100), false, out)?;
+    let [_count, weight, _sign, scale, ..] = out[start + 4..].as_chunks_mut::<2>().0 else { return None };
+    if value > 0 {
+        *weight = (i16::from_be_bytes(*weight) - 2).to_be_bytes();
+    }
+    *scale = 6u16.to_be_bytes();
     Some(())
 }
 

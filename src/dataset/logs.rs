@@ -40,6 +40,10 @@ columns! {
 
 fn read_row(cells: &[Cell<'_>], block: &mut Block) -> Result<(), Unfit> {
     let row = Row::parse(cells)?;
+    let (transaction_hash, is_after_the_last) = (row.transaction_hash, row.transaction_index == block.receipts.len());
+    if is_after_the_last && block.oddity_of_receipt(transaction_hash).is_some() {
+        block.receipts.push(Receipt { transaction_hash, block_hash: block.hash, ..Receipt::default() });
+    }
     let receipt = block.receipts.get_mut(row.transaction_index).ok_or(Unfit { column: "transaction_index" })?;
     receipt.logs.push(row.log());
     Ok(())

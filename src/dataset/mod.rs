@@ -137,7 +137,7 @@ pub struct Segment {
     pub blocks: Blocks,
     pub parent_hash: B256,
     pub last_hash: B256,
-    /// The lowest that any of the blocks reached.
+    /// What all of the blocks reached.
     pub level: Level,
     pub rows: PerTable<Rows>,
     /// The rows of [`CHECKPOINTS`], where `blocks` gets none.
@@ -182,8 +182,9 @@ impl Segment {
             blocks: first.header.number..last.header.number + 1,
             parent_hash: first.header.parent_hash,
             last_hash: last.hash,
-            level: verified.iter().map(Verified::level).fold(Level::Senders, Level::min),
+            level: verified.iter().map(Verified::level).fold(Level::Senders, Level::meet),
             rows,
+            checkpoints: checkpoints::encode(blocks().filter(|block| block.is_skipped).map(Block::head))?,
             ..Self::empty(0..0)
         })
     }

@@ -60,6 +60,7 @@ parse!(Integer, |bytes| -> usize { i32::from_be_bytes(bytes.try_into().ok()?).tr
 parse!(BigInt, |bytes| -> u64 { i64::from_be_bytes(bytes.try_into().ok()?).try_into().ok() });
 parse!(Uint64, |bytes| -> u64 { numeric(bytes)?.try_into().ok() });
 parse!(Uint256, |bytes| -> U256 { numeric(bytes) });
+parse!(Millionths, |bytes| -> u64 { (scaled(bytes, 6)? / U256::from(100)).try_into().ok() });
 parse!(Bytea, |bytes| -> &'a [u8] { Some(bytes) });
 parse!(Word, |bytes| -> U256 { B256::try_from(bytes).ok().map(Into::into) });
 parse!(Timestamp, |bytes| -> u64 { seconds(i64::from_be_bytes(bytes.try_into().ok()?)) });
@@ -78,10 +79,17 @@ fn seconds(microseconds: i64) -> Option<u64> {
     (microseconds % 1_000_000 == 0).then(|| u64::try_from(microseconds / 1_000_000 + EPOCH).ok())?
 }
 
-/// Only a whole number that is not negative: NaN and the infinities have signs of their own.
 fn numeric(bytes: &[u8]) -> Option<U256> {
-    let [_count, weight, [0, 0], [0, 0], digits @ ..] = bytes.as_chunks::<2>().0 else { return None };
-    let places = usize::try_from(i16::from_be_bytes(*weight)).ok()? + 1;
+    scaled(bytes, 0)
+}
+
+/// The digits of a number with this many decimals, with the point dropped. Only one that is not negative: NaN and the
+/// infinities have signs of their own.
+#[inline]
+fn scaled(bytes: &[u8], decimals: u8) -> Option<U256> {
+    let [_count, weight, [0, 0], [0, scale], digits @ ..] = bytes.as_chunks::<2>().0 else { return None };
+    let weight = i32::from(i16::from_be_bytes(*weight)) + i32::from(decimals.div_ceil(4));
+    let places = usize::try_from(weight).ok().filter(|_| *scale == decimals)? + 1;
     let digit = |place: usize| digits.get(place).map_or(0, |digit| u64::from(u16::from_be_bytes(*digit)));
     // Four digits at a time, so that most values take no 256-bit multiplication.
     let group = |start: usize| {

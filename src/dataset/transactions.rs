@@ -1,5 +1,5 @@
 use super::{Table, columns, copy::*, json, parse::Cell};
-use crate::chain::{Block, Header, Receipt, Signature, Transaction, TransactionType};
+use crate::chain::{Block, Header, L1Fee, Receipt, Signature, Transaction, TransactionType};
 
 pub(super) static TABLE: Table = Table {
     name: "transactions",
@@ -20,7 +20,7 @@ fn size_hint(block: &Block) -> usize {
     let accessed = |tx: &Transaction| -> usize {
         tx.access_list.iter().flatten().map(|access| 80 + 69 * access.storage_keys.len()).sum()
     };
-    block.transactions.iter().map(|tx| 460 + tx.input.len() + accessed(tx)).sum()
+    block.transactions.iter().map(|tx| 492 + tx.input.len() + accessed(tx)).sum()
 }
 
 columns! {
@@ -28,7 +28,7 @@ columns! {
         block_number: BigInt = header.number,
         block_timestamp: Timestamp = header.timestamp,
         gas_used: Nullable<BigInt> = receipt.gas_used,
-        cumulative_gas_used: BigInt = receipt.cumulative_gas_used,
+        cumulative_gas_used: Nullable<BigInt> = (!receipt.is_absent).then_some(receipt.cumulative_gas_used),
         blob_gas_used: Nullable<BigInt> = receipt.blob_gas_used,
         transaction_index: Integer = index,
         r#type: SmallInt = tx.kind.0,
@@ -55,6 +55,14 @@ columns! {
         blob_versioned_hashes: Nullable<Hashes> = tx.blob_versioned_hashes.as_deref(),
         access_list: Nullable<Jsonb> = tx.access_list.as_deref().map(json::access_list).as_deref(),
         authorization_list: Nullable<Jsonb> = tx.authorization_list.as_deref().map(json::authorization_list).as_deref(),
+        l1_fee: Nullable<Uint256> = receipt.l1_fee.as_ref().and_then(|l1| l1.fee),
+        l1_gas_used: Nullable<Uint256> = receipt.l1_fee.as_ref().and_then(|l1| l1.gas_used),
+        l1_gas_price: Nullable<Uint256> = receipt.l1_fee.as_ref().and_then(|l1| l1.gas_price),
+        l1_fee_scalar: Nullable<Millionths> = receipt.l1_fee.as_ref().and_then(|l1| l1.fee_scalar),
+        l1_base_fee_scalar: Nullable<Uint256> = receipt.l1_fee.as_ref().and_then(|l1| l1.base_fee_scalar),
+        l1_blob_base_fee: Nullable<Uint256> = receipt.l1_fee.as_ref().and_then(|l1| l1.blob_base_fee),
+        l1_blob_base_fee_scalar: Nullable<Uint256> = receipt.l1_fee.as_ref().and_then(|l1| l1.blob_base_fee_scalar),
+        gas_used_for_l1: Nullable<Uint256> = receipt.l1_fee.as_ref().and_then(|l1| l1.gas_used_for_l1),
         extra: Nullable<Jsonb> = json::extra(tx.extra.iter().chain(&receipt.extra)).as_deref(),
     }
 }
@@ -81,17 +89,29 @@ fn read_row(cells: &[Cell<'_>], block: &mut Block) -> Result<(), Unfit> {
         signature: row.v.zip(row.r).zip(row.s).map(|((v, r), s)| Signature { v, r, s }),
         extra: json::read("extra", row.extra, json::parse_extra)?.unwrap_or_default(),
     });
+    let l1_fee = L1Fee {
+        fee: row.l1_fee,
+        gas_used: row.l1_gas_used,
+        gas_price: row.l1_gas_price,
+        fee_scalar: row.l1_fee_scalar,
+        base_fee_scalar: row.l1_base_fee_scalar,
+        blob_base_fee: row.l1_blob_base_fee,
+        blob_base_fee_scalar: row.l1_blob_base_fee_scalar,
+        gas_used_for_l1: row.gas_used_for_l1,
+    };
     block.receipts.push(Receipt {
         transaction_hash: row.hash,
         block_hash: block.hash,
         status: row.status.map(|status| status != 0),
         state_root: row.state_root,
-        cumulative_gas_used: row.cumulative_gas_used,
+        cumulative_gas_used: row.cumulative_gas_used.unwrap_or_default(),
         gas_used: row.gas_used,
         effective_gas_price: row.effective_gas_price,
         blob_gas_used: row.blob_gas_used,
         blob_gas_price: row.blob_gas_price,
         contract_address: row.contract_address.map(Into::into),
+        l1_fee: l1_fee.if_any(),
+        is_absent: row.cumulative_gas_used.is_none(),
         ..Receipt::default()
     });
     Ok(())

@@ -1,9 +1,12 @@
 //! The one row that says which chain a schema holds, and how far it has come.
 
-use tokio_postgres::Client;
+use tokio_postgres::{Client, Row};
 
 use super::{Result, SchemaName, Session, number_at, to_sql};
-use crate::dataset::Selection;
+use crate::{
+    chain::{Probe, Rules},
+    dataset::Selection,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Phase {
@@ -38,11 +41,14 @@ pub struct ChainState {
     pub selection: Selection,
     pub start: Start,
     pub phase: Phase,
+    pub probe: Probe,
 }
 
 pub(super) async fn read(client: &Client, schema: &SchemaName) -> Result<Option<ChainState>> {
     let table = schema.qualify("blockhaul_chain");
-    let query = format!("SELECT chain_id::text, start_block, start_is_pruned, phase, datasets FROM {table}");
+    let columns = "chain_id::text, start_block, start_is_pruned, phase, datasets, rules_proved, rules_refuted";
+    let query = format!("SELECT {columns} FROM {table}");
+    let rules = |row: &Row, column: usize| Rules::named(&row.get::<_, Vec<&str>>(column));
     Ok(client.query_opt(&query, &[]).await?.map(|row| ChainState {
         id: row.get::<_, &str>(0).parse().unwrap_or(u64::MAX),
         selection: Selection::of(|name| row.get::<_, Vec<&str>>(4).contains(&name)),
@@ -51,6 +57,7 @@ pub(super) async fn read(client: &Client, schema: &SchemaName) -> Result<Option<
             .into_iter()
             .find(|phase| phase.name() == row.get::<_, &str>(3))
             .unwrap_or(Phase::Loading),
+        probe: Probe { proved: rules(&row, 5), refuted: rules(&row, 6) },
     }))
 }
 
@@ -69,6 +76,16 @@ pub(super) async fn take_over(control: &Client, chain_id: u64, selection: Select
 }
 
 impl Session {
+    pub async fn probe(&self) -> Result<Probe> {
+        Ok(read(&*self.control.lock().await, &self.schema).await?.map(|chain| chain.probe).unwrap_or_default())
+    }
+
+    pub async fn set_probe(&self, Probe { proved, refuted }: Probe) -> Result<()> {
+        let update = "UPDATE blockhaul_chain SET rules_proved = $1, rules_refuted = $2";
+        self.control.lock().await.execute(update, &[&proved.names(), &refuted.names()]).await?;
+        Ok(())
+    }
+
     pub async fn set_phase(&self, phase: Phase) -> Result<()> {
         self.control.lock().await.execute("UPDATE blockhaul_chain SET phase = $1", &[&phase.name()]).await?;
         Ok(())

@@ -94,6 +94,19 @@ pub async fn stored_head(client: &Client, schema: &SchemaName, number: u64) -> R
     Ok(row.map(|row| Head { number, hash: hash_at(&row, 0), parent_hash: hash_at(&row, 1) }))
 }
 
+/// The stand-ins for those of the `blocks` that the chain skipped, in order.
+pub(super) async fn skipped_heights(client: &Client, schema: &SchemaName, blocks: &Blocks) -> Result<Vec<Head>> {
+    let query = format!(
+        "SELECT number, hash, parent_hash FROM {} WHERE number >= $1 AND number < $2 AND hash = parent_hash ORDER BY 1",
+        schema.qualify(CHECKPOINTS.0)
+    );
+    Ok(client.query(&query, &[&to_sql(blocks.start), &to_sql(blocks.end)]).await?.iter().map(head_of).collect())
+}
+
+fn head_of(row: &tokio_postgres::Row) -> Head {
+    Head { number: number_at(row, 0), hash: hash_at(row, 1), parent_hash: hash_at(row, 2) }
+}
+
 /// A value mangled by hand reads as zeros, which match no block.
 fn hash_at(row: &tokio_postgres::Row, column: usize) -> B256 {
     B256::try_from(row.try_get::<_, &[u8]>(column).unwrap_or_default()).unwrap_or_default()
@@ -121,7 +134,7 @@ impl Session {
                      ORDER BY abs(number - $1) LIMIT 1";
         let bounds = [number, within.start, within.end].map(to_sql);
         let row = self.control.lock().await.query_opt(query, &[&bounds[0], &bounds[1], &bounds[2]]).await?;
-        Ok(row.map(|row| Head { number: number_at(&row, 0), hash: hash_at(&row, 1), parent_hash: hash_at(&row, 2) }))
+        Ok(row.as_ref().map(head_of))
     }
 
     pub async fn stored_head(&self, number: u64) -> Result<Option<Head>> {

@@ -10,7 +10,7 @@ use super::{
     partitions::range_sql, quote, to_sql,
 };
 use crate::{
-    chain::Blocks,
+    chain::{Blocks, Head},
     dataset::{StoredBlock, TABLES, Table},
 };
 
@@ -84,8 +84,9 @@ impl Reader {
         let with_parent = place.blocks.start.saturating_sub(1)..place.blocks.end;
         let overlaps = format!("blocks && {}", range_sql(&with_parent));
         let ledger = ledger::read_where(&self.client, &self.schema, &overlaps).await?;
+        let skipped = ledger::skipped_heights(&self.client, &self.schema, &with_parent).await?;
         let rows = self.client.query_raw(&self.rows_sql(tables, &place, &with_parent), [0i64; 0]).await?;
-        Ok(Scan { blocks: place.blocks, ledger, client: &self.client, rows: Some(Box::pin(rows)), partial: None })
+        Ok(Scan { blocks: place.blocks, ledger, skipped, client: &self.client, rows: Some(Box::pin(rows)), partial: None })
     }
 
     /// Locks come first, because a snapshot does not hold against a table that is dropped or rewritten after it.
@@ -138,6 +139,7 @@ impl Reader {
 pub struct Scan<'a> {
     pub blocks: Blocks,
     pub ledger: Ledger,
+    pub skipped: Vec<Head>,
     client: &'a Client,
     rows: Option<Pin<Box<RowStream>>>,
     partial: Option<StoredBlock>,

@@ -94,6 +94,7 @@ impl Estimate {
                 survey::check_same_chain(job, source, heights, held, genesis).await?;
             }
         }
+        super::rules::settle(job, source, heights.tip, held.as_ref()).await?;
         let start = survey::start(job, source, heights, held.as_ref()).await?;
         let (stored, phase) = held.map_or_else(Default::default, |held| (held.ledger.stored(), Some(held.chain.phase)));
         let wanted = survey::shares(job, heights, start);

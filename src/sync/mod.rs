@@ -18,6 +18,7 @@ mod pipeline;
 mod queue;
 mod reorg;
 mod repair;
+mod rules;
 mod sampling;
 mod seams;
 mod supervisor;

@@ -35,6 +35,7 @@ impl Repair<'_> {
     /// `gaps` are the blocks that the schema should hold though the ledger lacks them.
     pub async fn run(&self, source: RpcSource, damaged: &RangeSet, gaps: &RangeSet) -> Result<Repaired> {
         let session = self.session;
+        source.adopt(session.probe().await?);
         session.check_partitions().await?;
         session.forget_emptied_partitions().await?;
         // The next sync derives the repaired blocks' rows again.

@@ -7,11 +7,11 @@ use tokio::time::{Instant, timeout};
 use super::{
     Context, Job, Result, SyncError, backfill, fast, handlers, lookout, maintenance,
     mend::BrokenLinks,
-    reorg,
+    reorg, rules,
     survey::{self, Heights},
 };
 use crate::{
-    chain::{RangeSet, Span},
+    chain::{Probe, RangeSet, Span},
     observe::{Progress, Stage},
     runtime::{Backoff, Throttled},
     source::rpc::RpcSource,
@@ -38,6 +38,7 @@ pub struct Supervisor<'a> {
     writers: usize,
     /// Known once a session has begun.
     start: Option<Start>,
+    probe: Probe,
     /// What was stored when the first one did.
     stored_before: RangeSet,
     broken_links: BrokenLinks,
@@ -66,6 +67,7 @@ impl<'a> Supervisor<'a> {
             lock: Arc::new(WriterLock::new(job.schema.clone())),
             writers: job.writers,
             start: None,
+            probe: Probe::default(),
             stored_before: RangeSet::default(),
             broken_links: BrokenLinks::default(),
         })
@@ -181,16 +183,19 @@ impl<'a> Supervisor<'a> {
         survey::check_hooks(job, hooks)?;
         let survey = async {
             if let Some(start) = self.start {
-                return Ok(start);
+                return Ok((start, self.probe));
             }
             if let Some(held) = &held {
                 survey::check_same_chain(job, source, *heights, held, genesis).await?;
             }
-            survey::start(job, source, *heights, held.as_ref()).await
+            // First, since the search for the oldest block verifies those it looks at.
+            let probe = rules::settle(job, source, heights.tip, held.as_ref()).await?;
+            Ok::<_, SyncError>((survey::start(job, source, *heights, held.as_ref()).await?, probe))
         };
-        let (start, indexes) = tokio::try_join!(survey, async { Ok(claim.index_plan(&job.index_ddl).await?) })?;
+        let ((start, probe), indexes) = tokio::try_join!(survey, async { Ok(claim.index_plan(&job.index_ddl).await?) })?;
         let session = claim.into_session(source.profile().id, job.selection, start, self.writers).await?;
         let session = Arc::new(session.reporting_to(self.progress.metrics()).with_handlers(job.handlers.clone()));
+        session.set_probe(probe).await?;
         // A reconnect must not set a replay back to its start.
         let replayed = if self.start.is_none() { job.replayed.as_slice() } else { &[] };
         session.register_tables(&job.derived, job.selection, start.block).await?;
@@ -211,7 +216,7 @@ impl<'a> Supervisor<'a> {
                     start.block
                 );
             }
-            self.start = Some(start);
+            (self.start, self.probe) = (Some(start), probe);
             self.stored_before = stored;
         }
         Ok(Opened { session, indexes, hooks, start, phase: held.map_or(Phase::Loading, |held| held.chain.phase) })

@@ -13,7 +13,7 @@ async fn a_wrong_setting_is_refused_with_its_name_and_origin() {
         (&[("START_BLOCK", "soon")], "START_BLOCK (from the environment): expected a whole number"),
         (&[("START_BLOCK", "-1")], "expected a whole number"),
         (&[("END_BLOCK", "18446744073709551615")], "expected a whole number"),
-        (&[("VERIFY", "none")], "expected structure, roots or senders, not \"none\""),
+        (&[("VERIFY", "none")], "expected structure, lenient, roots or senders, not \"none\""),
         (&[("FAST_SYNC_ONLY", "maybe")], "expected true or false"),
         (&[("BLOCK_BUFFER_MB", "0")], "from 1 to"),
         (&[("PARTITION_BLOCKS", "0")], "from 1 to"),

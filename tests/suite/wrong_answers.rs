@@ -165,7 +165,7 @@ async fn a_lasting_orphan_stops_the_sync_and_neither_side_stays() {
 async fn an_unknown_header_field_is_named_and_structure_lets_it_in() {
     let (db, node) = (Db::new().await, TestNode::new().await);
     lie(&node, |block, _| (block["futureRoot"], block["gasUsed"]) = ("0x01".into(), "0x1".into()), usize::MAX);
-    db.fast_sync(&node.url, TIP).exits_with(1).await.says(&["unknown fields (futureRoot)", "VERIFY=structure"]);
+    db.fast_sync(&node.url, TIP).exits_with(1).await.says(&["unknown fields (futureRoot)", "VERIFY=lenient"]);
     db.fast_sync(&node.url, TIP)
         .with("VERIFY", "structure")
         .succeeds()

@@ -85,7 +85,7 @@ impl Request<'_> {
             false => None,
         };
         let overview = self.overview(database, &schema).await?;
-        let profile = Profile::of(overview.held.chain.id);
+        let profile = Profile::of(overview.held.chain.id).after(overview.held.chain.probe);
         let chain = settings.stored_chain(&profile);
         let selection = overview.held.chain.selection;
         let job = Job { schema: schema.clone(), selection, ..chain.bare_job(&profile)? };

@@ -135,10 +135,11 @@ fn blocks(count: u64) -> String {
 /// A clean result must not be taken for more than it is.
 fn blind_spot(level: Level) -> &'static str {
     match level {
-        Level::Structure => ", which recomputes no hash; VERIFY=roots does",
+        Level::Structure => ", which recomputes no hash; VERIFY=roots does, where the chain allows",
+        Level::Partial(_) => ", which leaves the other parts unproved",
         Level::RootsExceptReceipts => ", which holds logs to the bloom only",
         Level::Roots => "; VERIFY=senders also checks from_address",
-        Level::FilteredLogs | Level::Senders => "",
+        Level::FilteredLogs | Level::Lenient | Level::Senders => "",
     }
 }
 

@@ -2,7 +2,7 @@
 
 use super::{Kind, Problem};
 use crate::{
-    chain::{Check, Failure, Head, Level, Profile, Verifier, consensus},
+    chain::{Check, Failure, Head, Level, Profile, Verifier},
     dataset::{Flaw, Segment, StoredBlock},
 };
 
@@ -24,11 +24,12 @@ pub(super) fn check(
     let rows = stored.rows()?;
     let verified = verify(goal, rows.block()?)?;
     let sound = Sound { head: verified.block().head(), level: verified.level() };
-    if sound.level < recorded {
-        return Err(Problem::new(
-            Kind::Mismatch,
-            "a transaction has lost its state_root, which the receipts root needs",
-        ));
+    // Blocks may have been stored before the probe found out that a rule does not hold.
+    let expected = recorded.meet(profile.highest_level_at(stored.number));
+    if sound.level.meet(expected) != expected {
+        let (reached, recorded) = (sound.level.name(), recorded.name());
+        let cause = verified.lapse().map_or("a receipt's state_root or a signature is lost", |lapse| &lapse.detail);
+        return Err(Problem::new(Kind::Mismatch, format!("it reaches {reached}, but was stored at {recorded}: {cause}")));
     }
     // Higher levels rewrite what `structure` stores as the node sent it.
     let is_raised = recorded == Level::Structure && goal > recorded;
@@ -39,9 +40,9 @@ pub(super) fn check(
 }
 
 /// Counts as `structure`, since the block's contents are not looked at.
-pub(super) fn check_header(stored: &StoredBlock, recorded: Level) -> Result<Sound, Problem> {
+pub(super) fn check_header(stored: &StoredBlock, profile: &Profile, recorded: Level) -> Result<Sound, Problem> {
     let block = stored.rows()?.block()?;
-    if recorded > Level::Structure && consensus::block_hash(&block.header) != block.hash {
+    if recorded.proves_header() && profile.check_block_hash(&block).is_err() {
         return Err(Problem::new(Kind::Mismatch, "the header does not give the block's hash"));
     }
     Ok(Sound { head: block.head(), level: Level::Structure })

@@ -146,7 +146,7 @@ impl Auditor {
     fn check(&self, ledger: &Ledger, stored: &StoredBlock) -> Checked {
         let check = |recorded| match self.selection {
             Selection::ALL => block::check(stored, &self.profile, recorded, self.least_level),
-            _ => block::check_header(stored, recorded),
+            _ => block::check_header(stored, &self.profile, recorded),
         };
         let verdict = ledger.entry_of(stored.number).map(|entry| check(entry.level));
         Checked { number: stored.number, rows: stored.counts, verdict }
@@ -189,7 +189,7 @@ impl Audit {
         let mut scan = reader.scan(chunk, if *selection == Selection::ALL { &TABLES } else { &TABLES[..1] }).await?;
         let (blocks, ledger) = (scan.blocks.clone(), Arc::new(std::mem::take(&mut scan.ledger)));
         let (mut outcome, mut sound) = (Outcome::default(), Vec::new());
-        let mut walk = Walk::new(blocks.clone(), &ledger, &self.gaps, &mut outcome);
+        let mut walk = Walk::new(blocks.clone(), &ledger, std::mem::take(&mut scan.skipped), &self.gaps, &mut outcome);
         let mut batch = scan.next_blocks(bytes).await?;
         while !batch.is_empty() {
             let (audit, ledger) = (Arc::clone(self), Arc::clone(&ledger));

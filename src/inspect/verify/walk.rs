@@ -1,5 +1,7 @@
 //! Blocks in relation to each other and to the ledger: gaps, orphans and parent links.
 
+use std::collections::VecDeque;
+
 use super::{Kind, Outcome, Problem, block::Sound};
 use crate::{
     chain::{Blocks, Head, RangeSet},
@@ -20,6 +22,8 @@ pub(super) struct Walk<'a> {
     blocks: Blocks,
     ledger: &'a Ledger,
     listed: RangeSet,
+    /// The stand-ins for the skipped heights that are still ahead.
+    skipped: VecDeque<Head>,
     gaps: &'a RangeSet,
     next: u64,
     last_sound: Option<Head>,
@@ -27,36 +31,50 @@ pub(super) struct Walk<'a> {
 }
 
 impl<'a> Walk<'a> {
-    pub(super) fn new(blocks: Blocks, ledger: &'a Ledger, gaps: &'a RangeSet, outcome: &'a mut Outcome) -> Self {
-        Self { next: blocks.start, blocks, ledger, listed: ledger.stored(), gaps, last_sound: None, outcome }
+    pub(super) fn new(blocks: Blocks, ledger: &'a Ledger, skipped: Vec<Head>, gaps: &'a RangeSet, outcome: &'a mut Outcome) -> Self {
+        let (listed, skipped) = (ledger.stored(), skipped.into());
+        Self { next: blocks.start, blocks, ledger, listed, skipped, gaps, last_sound: None, outcome }
     }
 
     /// Returns the block if nothing is wrong with it. One below the range serves only as a parent.
     pub(super) fn step(&mut self, Checked { number, rows, verdict }: Checked) -> Option<Sound> {
         let verdict =
             verdict.unwrap_or_else(|| Err(Problem::new(Kind::Orphan, "it has rows, but the ledger does not list it")));
-        let before = std::mem::replace(&mut self.last_sound, verdict.as_ref().ok().map(|sound| sound.head));
-        if number < self.blocks.start {
-            return None;
+        self.pass_skipped(number);
+        let is_sound = self.visit(number, verdict.as_ref().map(|sound| sound.head).map_err(Problem::clone));
+        if number >= self.blocks.start {
+            self.outcome.count_rows(rows);
         }
-        self.skip_to(number);
-        self.next = number + 1;
-        self.outcome.count_rows(rows);
-        let parent = before.filter(|before| before.number + 1 == number);
-        match verdict.and_then(|sound| self.check_links(sound.head, parent).map(|()| sound)) {
-            Ok(sound) => {
-                *self.outcome.sound_by_level.entry(sound.level).or_default() += 1;
-                Some(sound)
-            }
-            Err(problem) => {
-                self.outcome.findings.add(number..number + 1, problem);
-                None
+        let sound = verdict.ok().filter(|_| is_sound)?;
+        *self.outcome.sound_by_level.entry(sound.level).or_default() += 1;
+        Some(sound)
+    }
+
+    pub(super) fn finish(mut self) {
+        self.pass_skipped(self.blocks.end);
+        self.skip_to(self.blocks.end);
+    }
+
+    /// The links through a skipped height prove that no block is missing there.
+    fn pass_skipped(&mut self, end: u64) {
+        while let Some(head) = self.skipped.pop_front_if(|head| head.number <= end) {
+            if head.number < end && self.listed.contains(head.number) {
+                self.visit(head.number, Ok(head));
             }
         }
     }
 
-    pub(super) fn finish(mut self) {
-        self.skip_to(self.blocks.end);
+    /// Tells whether the height is in the range, and nothing is wrong with it.
+    fn visit(&mut self, number: u64, verdict: Result<Head, Problem>) -> bool {
+        let before = std::mem::replace(&mut self.last_sound, verdict.as_ref().ok().copied());
+        if number < self.blocks.start {
+            return false;
+        }
+        self.skip_to(number);
+        self.next = number + 1;
+        let parent = before.filter(|before| before.number + 1 == number);
+        let linked = verdict.and_then(|head| self.check_links(head, parent));
+        linked.map_err(|problem| self.outcome.findings.add(number..number + 1, problem)).is_ok()
     }
 
     /// Accounts for the blocks up to `end`, which have no rows.

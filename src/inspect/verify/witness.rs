@@ -4,7 +4,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use super::{Kind, Outcome, Problem, block::Sound};
 use crate::{
-    chain::{Blocks, Level},
+    chain::Blocks,
     source::rpc::{RpcError, RpcSource},
 };
 
@@ -35,7 +35,7 @@ impl Witness {
     pub(super) async fn compare(&self, sound: &[Sound], outcome: &mut Outcome) -> Result<(), RpcError> {
         let known = &sound[..sound.partition_point(|block| block.head.number < self.end)];
         let runs = known
-            .chunk_by(|parent, child| child.level > Level::Structure && child.head.parent_hash == parent.head.hash);
+            .chunk_by(|parent, child| child.level.proves_header() && child.head.parent_hash == parent.head.hash);
         let questions: Vec<_> = runs.map(|run| self.ask_about(run)).collect();
         let mut answers = stream::iter(questions).buffer_unordered(PARALLEL_CALLS);
         while let Some((confirmed, disowned)) = answers.try_next().await? {
@@ -59,7 +59,7 @@ impl Witness {
                 None => kept_below = index + 1,
             }
         }
-        let first = run[0].head.number;
-        Ok((confirmed as u64, first + disowned_from as u64..first + run.len() as u64))
+        let end = run[run.len() - 1].head.number + 1;
+        Ok((confirmed as u64, run.get(disowned_from).map_or(end, |first| first.head.number)..end))
     }
 }

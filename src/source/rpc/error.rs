@@ -26,9 +26,18 @@ impl Rejection {
         matches!(self, Self::Call { fault, .. } if fault.kind == FaultKind::Refused)
     }
 
+    /// The same node would say the same again.
+    pub(super) fn is_lasting(&self) -> bool {
+        matches!(self, Self::Verification(failure) if failure.check == Check::KnownFormat)
+    }
+
     fn advice(&self) -> &'static str {
         match self {
             _ if self.is_absence() => "The node may be pruned or lagging; add one that has the block to RPC_URL.",
+            _ if self.is_lasting() => {
+                "The chain may have forked: upgrade blockhaul, or set VERIFY=lenient to store what is unknown in \
+                 `extra` and keep the checks that still hold."
+            }
             Self::Verification(Failure {
                 check: Check::Number | Check::ReceiptIdentity | Check::LogFilter, ..
             })

@@ -172,6 +172,11 @@ impl Fault {
         }
     }
 
+    /// Filecoin's word for a height at which no block was made.
+    pub(super) fn means_skipped_height(&self) -> bool {
+        self.detail.contains("null round")
+    }
+
     /// Some nodes have only this to say of a search that is too wide, though it usually means something else.
     pub(super) fn may_mean_too_wide(&self) -> bool {
         self.detail.starts_with("HTTP 500")

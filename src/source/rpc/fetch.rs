@@ -1,6 +1,6 @@
 //! Pairs blocks with their receipts, verifies them, and asks again for those that fail.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::collections::BTreeSet;
 
 use super::{
     OUTAGE, Rejection, RpcError, RpcSource,
@@ -13,7 +13,7 @@ use super::{
     retries::Retries,
 };
 use crate::{
-    chain::{Block, Blocks, Verified},
+    chain::{Block, Blocks, Oddity, Verified},
     runtime::Reservation,
 };
 
@@ -22,7 +22,7 @@ pub const HEAVY: usize = 32 << 20;
 
 /// What became of one block, and which endpoints had a hand in it.
 pub(super) struct Attempt<T> {
-    number: u64,
+    pub(super) number: u64,
     pub(super) endpoints: BTreeSet<EndpointId>,
     pub(super) outcome: Result<T, Rejection>,
 }
@@ -55,6 +55,12 @@ impl RpcSource {
             retries.wait(self).await;
         }
         verified.sort_by_key(|block| block.block().header.number);
+        if let Some((block, lapse)) = verified.iter().find_map(|block| Some((block, block.lapse()?))) {
+            let (number, level) = (block.block().header.number, block.level().name());
+            self.lapse_warning.call_once(|| {
+                tracing::warn!(block = number, "block {number} is verified only as `{level}`: {}", lapse.detail);
+            });
+        }
         Ok(verified)
     }
 
@@ -73,6 +79,20 @@ impl RpcSource {
         suspects: &BTreeSet<EndpointId>,
         allowance: &Allowance<'_>,
     ) -> Result<Vec<Attempt<Verified>>, RpcError> {
+        let (attempts, verifier) = (self.download(numbers, suspects, allowance).await?, self.verifier());
+        let verify = move |Attempt { number, endpoints, outcome }: Attempt<Block>| {
+            let outcome = outcome.and_then(|block| Ok(verifier.verify(number, block)?));
+            Attempt { number, endpoints, outcome }
+        };
+        Ok(self.metrics().on_cpu(move || attempts.into_iter().map(verify).collect()).await)
+    }
+
+    pub(super) async fn download(
+        &self,
+        numbers: &[u64],
+        suspects: &BTreeSet<EndpointId>,
+        allowance: &Allowance<'_>,
+    ) -> Result<Vec<Attempt<Block>>, RpcError> {
         let lacking = self.dispatcher.endpoints.lacking_block_receipts();
         let calls_for = |&number| [Some(Call::Block(number)), lacking.as_ref().map(|_| Call::BlockReceipts(number))];
         let calls: Vec<Call<'static>> = numbers.iter().flat_map(calls_for).flatten().collect();
@@ -86,13 +106,10 @@ impl RpcSource {
             attempts.push(self.pair(numbers[attempts.len()], block, receipts));
         }
         self.add_receipts_by_hash(&mut attempts, suspects, allowance).await?;
-
-        let verifier = Arc::clone(&self.verifier);
-        let verify = move |(Attempt { number, endpoints, outcome }, _): (Attempt<Block>, Receipts)| {
-            let outcome = outcome.and_then(|block| Ok(verifier.verify(number, block)?));
-            Attempt { number, endpoints, outcome }
-        };
-        Ok(self.metrics().on_cpu(move || attempts.into_iter().map(verify).collect()).await)
+        let mut attempts: Vec<_> = attempts.into_iter().map(|(attempt, _)| attempt).collect();
+        self.stand_in_for_skipped(&mut attempts).await?;
+        self.add_logs_without_transaction(&mut attempts, suspects, allowance).await?;
+        Ok(attempts)
     }
 
     fn pair(
@@ -156,6 +173,7 @@ impl RpcSource {
                 attempt.endpoints.insert(endpoint);
                 match (outcome, &mut attempt.outcome) {
                     (Ok(WireReceipt(receipt)), Ok(block)) => block.receipts.push(receipt),
+                    (Err(Fault { kind: FaultKind::Missing, .. }), _) if self.profile().has(Oddity::MissingReceipts) => {}
                     (Err(fault), outcome) => *outcome = Err(Rejection::Call { method: call.method(), fault }),
                     (Ok(_), Err(_)) => {}
                 }

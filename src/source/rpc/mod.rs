@@ -16,12 +16,14 @@ mod http;
 mod limits;
 mod logs;
 mod node_url;
+mod oddities;
+mod probe;
 mod retries;
 mod subscription;
 
 use std::{
     sync::{
-        Arc,
+        Arc, Once,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
     time::Duration,
@@ -44,7 +46,7 @@ pub use logs::FilteredLogs;
 pub use node_url::NodeUrl;
 
 use crate::{
-    chain::{Head, Level, Profile, Verifier},
+    chain::{Head, Level, Probe, Profile, Verifier},
     observe::Metrics,
     runtime::{Reservation, Throttled},
 };
@@ -63,7 +65,10 @@ const FIRST_CONTACT: Patience = Patience { outage: Duration::from_millis(1500), 
 
 pub struct RpcSource {
     dispatcher: Arc<Dispatcher>,
-    verifier: Arc<Verifier>,
+    verifier: Verifier,
+    /// What is known of the rules of a chain that is probed.
+    probe: Mutex<Probe>,
+    lapse_warning: Once,
     ceilings: Ceilings,
     warning: Throttled,
     /// How many blocks one `eth_getLogs` may span.
@@ -102,10 +107,12 @@ impl RpcSource {
             tracing::warn!("starting without one node: {error}");
             latecomers.spawn(admit_when_up(Arc::clone(&dispatcher), id, chain).in_current_span());
         }
-        let verifier = Arc::new(Verifier { profile: Profile::of(chain), level: Level::Roots });
+        let verifier = Verifier { profile: Profile::of(chain), level: Level::Roots };
         Ok(Self {
             dispatcher,
             verifier,
+            probe: Mutex::default(),
+            lapse_warning: Once::new(),
             ceilings,
             warning: Throttled::default(),
             log_range: BatchSize::new(logs::LONGEST_RANGE).into(),
@@ -116,7 +123,7 @@ impl RpcSource {
     }
 
     pub fn verifying(mut self, level: Level) -> Self {
-        Arc::make_mut(&mut self.verifier).level = level;
+        self.verifier.level = level;
         self
     }
 
@@ -197,6 +204,7 @@ impl RpcSource {
         match self.ask_header(call, 3).await? {
             Answer { outcome: Ok(head), .. } => Ok(Some(head).filter(|head| head.number == number)),
             Answer { outcome: Err(fault), .. } if fault.kind == FaultKind::Missing => Ok(None),
+            Answer { outcome: Err(fault), .. } if self.is_skipped(&fault) => self.skipped_head(number).await,
             Answer { outcome: Err(fault), endpoint } => Err(self.call_error(call, endpoint, fault)),
         }
     }

@@ -44,7 +44,7 @@ impl Retries {
         let failing_for = self.failing_since.get_or_insert_with(Instant::now).elapsed();
         let is_worth_more = rejection.is_error() && failing_for < PATIENCE_WITH_ERRORS
             || endpoints.has_others_than(&self.tried) && failing_for < OUTAGE;
-        if round >= ATTEMPTS && !is_worth_more {
+        if (round >= ATTEMPTS || rejection.is_lasting()) && !is_worth_more {
             return Err(RpcError::Block { number, endpoint, rejection });
         }
         // Wrong data is always worth a warning; an error or a block that is not there yet only if it lasts.

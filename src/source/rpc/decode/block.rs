@@ -13,8 +13,8 @@ use super::{
     object::{Absent, Key, keep_unknown, object},
 };
 use crate::chain::{
-    Access, Authorization, Block, Extra, Head, Header, Log, Receipt, Signature, Transaction, TransactionType,
-    Withdrawal,
+    Access, Authorization, Block, Extra, Head, Header, L1Fee, Log, Receipt, Signature, Transaction, TransactionType,
+    Withdrawal, consensus,
 };
 
 object! {
@@ -72,17 +72,19 @@ object! {
         ignored { "author", "sealFields" }
         unknown { extra }
         build {
+            // Old Celo headers have no uncles, difficulty or gas limit, and a few chains no bloom. Where the chain hashes
+            // those, their loss fails the hash.
             let header = Header {
                 parent_hash: parent_hash.ok_or(Absent("parentHash"))?,
-                uncles_hash: uncles_hash.ok_or(Absent("sha3Uncles"))?,
+                uncles_hash: uncles_hash.unwrap_or(consensus::NO_UNCLES),
                 miner: miner.ok_or(Absent("miner"))?,
                 state_root: state_root.ok_or(Absent("stateRoot"))?,
                 transactions_root: transactions_root.ok_or(Absent("transactionsRoot"))?,
                 receipts_root: receipts_root.ok_or(Absent("receiptsRoot"))?,
-                logs_bloom: logs_bloom.ok_or(Absent("logsBloom"))?,
-                difficulty: difficulty.ok_or(Absent("difficulty"))?,
+                logs_bloom: logs_bloom.unwrap_or_default(),
+                difficulty: difficulty.unwrap_or_default(),
                 number: number.ok_or(Absent("number"))?,
-                gas_limit: gas_limit.ok_or(Absent("gasLimit"))?,
+                gas_limit: gas_limit.unwrap_or_default(),
                 gas_used: gas_used.ok_or(Absent("gasUsed"))?,
                 timestamp: timestamp.ok_or(Absent("timestamp"))?,
                 extra_data: extra_data.ok_or(Absent("extraData"))?,
@@ -107,6 +109,7 @@ object! {
                 receipts: Vec::new(),
                 withdrawals: unwrap_each(withdrawals.unwrap_or_default(), |withdrawal| withdrawal.0),
                 extra,
+                is_skipped: false,
             }
         }
     }
@@ -195,16 +198,41 @@ object! {
             r: U256 = "r",
             s: U256 = "s",
         }
+        // As chains built on Substrate spell it.
+        nested {
+            chain_number: u64 = "chain_id",
+            signature: WireSignature = "signature",
+        }
         build {
             Authorization {
-                chain_id: chain_id.ok_or(Absent("chainId"))?,
+                chain_id: chain_id.or(chain_number.map(U256::from)).ok_or(Absent("chainId"))?,
                 address: address.ok_or(Absent("address"))?,
                 nonce: nonce.ok_or(Absent("nonce"))?,
-                signature: Signature {
-                    v: y_parity.or(v).ok_or(Absent("yParity"))?,
-                    r: r.ok_or(Absent("r"))?,
-                    s: s.ok_or(Absent("s"))?,
+                signature: match signature {
+                    Some(WireSignature(signature)) => signature,
+                    None => Signature {
+                        v: y_parity.or(v).ok_or(Absent("yParity"))?,
+                        r: r.ok_or(Absent("r"))?,
+                        s: s.ok_or(Absent("s"))?,
+                    },
                 },
+            }
+        }
+    }
+}
+
+object! {
+    WireSignature(Signature) is "a signature" {
+        hex {
+            r: U256 = "r",
+            s: U256 = "s",
+        }
+        nested { is_odd: bool = "odd_y_parity", }
+        build {
+            Signature {
+                v: U256::from(is_odd.ok_or(Absent("odd_y_parity"))?),
+                r: r.ok_or(Absent("r"))?,
+                s: s.ok_or(Absent("s"))?,
             }
         }
     }
@@ -263,7 +291,9 @@ object! {
                 contract_address: contract_address.flatten(),
                 logs_bloom: logs_bloom.flatten(),
                 logs: unwrap_each(logs.ok_or(Absent("logs"))?, |log| log.0),
+                l1_fee: L1Fee::take_from(&mut extra),
                 extra,
+                is_absent: false,
             }
         }
     }
