@@ -15,7 +15,7 @@ use super::{
     to_sql,
 };
 use crate::{
-    chain::Blocks,
+    chain::{Blocks, Level},
     dataset::{
         CHECKPOINTS, Column, Rows, Segment, TABLES, copy,
         derived::{DerivedRows, UNDECODED},
@@ -211,7 +211,7 @@ async fn enter_in_ledger(transaction: &Transaction<'_>, batch: &Batch, epoch: i6
         WHERE epoch = $6 AND (SELECT count(*) FROM blockhaul_tables WHERE loaded IS NULL) = $7 FOR SHARE";
     let insert = transaction.prepare_cached(insert).await?;
     let Blocks { start, end } = batch.blocks();
-    let level = batch.segments.iter().map(|segment| segment.level).fold(batch.last().level, crate::chain::Level::meet);
+    let level = batch.segments.iter().map(|segment| segment.level).fold(batch.last().level, Level::meet);
     let (parent_hash, last_hash) = (batch.segments[0].parent_hash.as_slice(), batch.last().last_hash.as_slice());
     let followers = to_sql(batch.last().derived.len() as u64);
     let entered = transaction

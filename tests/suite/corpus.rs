@@ -10,21 +10,26 @@ use alloy_consensus::{Block, ReceiptEnvelope, Transaction, TxEnvelope, TxReceipt
 use alloy_primitives::hex;
 use alloy_rlp::Decodable;
 use blockhaul::{
-    chain::{consensus, signature},
+    chain::{self, Profile, Receipt, Rule, consensus, signature},
     source::rpc::decode::{self, BlockPart},
 };
 use serde_json::{Value, json};
 
-use crate::support::{rows::quantity, *};
+use crate::{
+    decoding::{decoded, reply_of},
+    support::{rows::quantity, *},
+};
 
 pub(crate) fn corpus(folder: &str) -> PathBuf {
     Path::new(&required_variable("BLOCKHAUL_CORPUS")).join(folder)
 }
 
+fn read_json(path: &Path) -> Value {
+    serde_json::from_reader(std::io::BufReader::new(flate2::read::GzDecoder::new(fs::File::open(path).unwrap()))).unwrap()
+}
+
 pub(crate) fn read_pair(path: &Path) -> (Value, Value) {
-    let mut pair: Value =
-        serde_json::from_reader(std::io::BufReader::new(flate2::read::GzDecoder::new(fs::File::open(path).unwrap())))
-            .unwrap();
+    let mut pair = read_json(path);
     (pair["block"].take(), pair["receipts"].take())
 }
 
@@ -42,7 +47,7 @@ async fn node_with_only(chain_id: u64, block: &Value, receipts: &Value) -> TestN
     node
 }
 
-async fn load_alone(db: &Db, chain_id: u64, block: &Value, receipts: &Value) -> Blockhaul {
+pub(crate) async fn load_alone(db: &Db, chain_id: u64, block: &Value, receipts: &Value) -> Blockhaul {
     db.drop_schema().await;
     let (node, number) = (node_with_only(chain_id, block, receipts).await, quantity(&block["number"]));
     db.fast_sync(&node.leave_running(), number).with("START_BLOCK", number)
@@ -61,6 +66,7 @@ async fn assert_folder_loads(folder: &str, at_least: usize) {
             .await
             .says(&["verified: senders"]);
         rows::assert_stored(&db, &block, &receipts).await;
+        assert_eq!(db.value("SELECT count(b.extra) + count(t.extra) FROM blocks b LEFT JOIN transactions t ON true").await, "0");
         db.blockhaul(&["verify"]).succeeds().await.says(&["1 block at level senders"]);
     }
 }
@@ -85,18 +91,70 @@ async fn a_node_with_one_block_is_synced_from_that_block_by_default() {
     run.says(&["block 19426587, verified: roots", "the data starts at block 19426587"]);
 }
 
+/// The start of a file's name, its chain's id, and the level that it must reach. The first match counts.
+const OTHER_CHAINS: [(&str, u64, &str); 14] = [
+    ("arbitrum-sepolia", 421_614, "roots"),
+    ("base-goerli", 84_531, "roots"),
+    ("bittensor", 945, "transactions+receipts"),
+    ("cronos", 25, "structure"),
+    ("fantom", 250, "transactions+receipts"),
+    ("optimism-goerli", 420, "roots"),
+    ("optimism-sepolia", 11_155_420, "roots"),
+    ("optimism", 10, "roots"),
+    ("polygon-mumbai", 80_001, "roots"),
+    ("polygon", 137, "roots"),
+    ("sonic", 57_054, "roots"),
+    ("stable", 2201, "transactions+receipts"),
+    ("tempo-moderato-6000178", 42_431, "receipts"),
+    ("tempo", 4217, "transactions+receipts"),
+];
+
+fn files(folder: &str) -> Vec<(String, PathBuf)> {
+    let entries = corpus(folder).read_dir().unwrap().map(Result::unwrap);
+    entries.map(|entry| (entry.file_name().into_string().unwrap(), entry.path())).collect()
+}
+
 #[tokio::test]
 #[ignore = "needs BLOCKHAUL_CORPUS"]
-async fn blocks_of_other_chains_read_back_without_a_false_alarm() {
-    let db = Db::new().await;
-    let paths = corpus("other-chains").read_dir().unwrap().map(|entry| entry.unwrap().path());
-    // Bittensor's authorizations are not in a form that can be loaded.
-    let paths: Vec<_> = paths.filter(|path| !path.to_string_lossy().contains("bittensor")).collect();
-    assert!(paths.len() >= 29);
-    for path in paths {
+async fn blocks_of_other_chains_load_by_default_match_their_json_and_read_back() {
+    let (db, files) = (Db::new().await, files("other-chains"));
+    assert!(files.len() >= 30);
+    for (name, path) in files {
+        println!("{name}");
+        let (_, id, level) = OTHER_CHAINS.into_iter().find(|(start, ..)| name.starts_with(start)).unwrap();
         let (block, receipts) = read_pair(&path);
-        load_alone(&db, 424_242, &block, &receipts).await.with("VERIFY", "structure").succeeds().await;
-        db.blockhaul(&["verify"]).succeeds().await.says(&["1 block at level structure"]);
+        load_alone(&db, id, &block, &receipts).await.succeeds().await.says(&[&format!("verified: {level}\n")]);
+        rows::assert_stored(&db, &block, &receipts).await;
+        db.blockhaul(&["verify"]).succeeds().await.says(&[&format!("1 block at level {level}")]);
+    }
+}
+
+#[test]
+#[ignore = "needs BLOCKHAUL_CORPUS"]
+fn blocks_without_their_receipts_decode_and_give_their_hashes() {
+    let blocks: Vec<_> = files("partial").into_iter().filter(|(name, _)| name.contains("-block")).collect();
+    assert!(blocks.len() >= 18);
+    for (name, path) in blocks {
+        let mut block = decoded(&reply_of(&read_json(&path), &json!([]))).unwrap();
+        let stand_in = |tx: &chain::Transaction| Receipt { transaction_hash: tx.hash, block_hash: block.hash, ..Receipt::default() };
+        block.receipts = block.transactions.iter().map(stand_in).collect();
+        let (unknown, is_empty) = (Profile::of(424_242), block.transactions.is_empty());
+        assert_eq!(unknown.check_block_hash(&block).is_ok(), !name.starts_with("cronos"), "{name}");
+        let proved = unknown.examine(block.header.number, block).proved;
+        assert!(is_empty || proved.has(Rule::TransactionHashes), "{name}");
+        assert!(is_empty || name.starts_with("cronos") || proved.has(Rule::TransactionsRoot), "{name}");
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs BLOCKHAUL_CORPUS"]
+async fn cronos_blocks_with_fewer_receipts_than_transactions_load() {
+    let db = Db::new().await;
+    for number in [68_216, 131_465] {
+        let [block, receipts] = ["block", "receipts"].map(|part| read_json(&corpus(&format!("partial/cronos-{number}-{part}.json.gz"))));
+        load_alone(&db, 25, &block, &receipts).await.succeeds().await;
+        assert_eq!(db.rows("SELECT transaction_index FROM transactions WHERE status IS NULL").await, ["1"]);
+        db.blockhaul(&["verify"]).succeeds().await;
     }
 }
 

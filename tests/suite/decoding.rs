@@ -11,11 +11,11 @@ use serde_json::{Value, json};
 
 use crate::support::{rows::json_of, *};
 
-fn reply_of(block: &Value, receipts: &Value) -> Vec<u8> {
+pub(crate) fn reply_of(block: &Value, receipts: &Value) -> Vec<u8> {
     json!([{"result": receipts, "id": 1}, {"id": "0", "result": block}]).to_string().into()
 }
 
-fn decoded(reply: &[u8]) -> Result<Block, String> {
+pub(crate) fn decoded(reply: &[u8]) -> Result<Block, String> {
     let parts: Result<Vec<_>, _> = decode::reply(reply, 2).map_err(|fault| fault.to_string())?.into_iter().collect();
     match <[_; 2]>::try_from(parts.map_err(|fault| fault.to_string())?) {
         Ok([BlockPart::Block(block), BlockPart::Receipts(receipts)]) => Ok(Block { receipts, ..*block }),
@@ -23,7 +23,7 @@ fn decoded(reply: &[u8]) -> Result<Block, String> {
     }
 }
 
-fn verify(chain_id: u64, level: Level, block: Block) -> Result<Verified, Check> {
+pub(crate) fn verify(chain_id: u64, level: Level, block: Block) -> Result<Verified, Check> {
     Verifier { profile: Profile::of(chain_id), level }
         .verify(block.header.number, block)
         .map_err(|failure| failure.check)

@@ -5,6 +5,7 @@ mod account;
 mod anvil;
 mod bad_input;
 mod bench;
+mod chains;
 mod chaos;
 mod compare;
 mod corpus;

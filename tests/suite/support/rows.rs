@@ -1,19 +1,23 @@
 //! Holds stored rows against a node's JSON, field by field, with none of the product's decoding.
 
 use alloy_primitives::U256;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::Db;
 
-/// Every key of the JSON must be a column, or be in `elsewhere` because another row or check has it.
+/// Every key of the JSON must be a column, be in `extra`, or be in `elsewhere` because another row or check has it.
 fn assert_row(row: &Value, json: &Value, renamed: &[(&str, &str)], elsewhere: &[&str]) {
+    let extra = extra_of(row);
     for (key, expected) in json.as_object().unwrap().iter().filter(|(key, _)| !elsewhere.contains(&key.as_str())) {
         let snake_case = key.chars().flat_map(|c| [c.is_uppercase().then_some('_'), Some(c.to_ascii_lowercase())]);
         let column = renamed
             .iter()
             .find(|(from, _)| from == key)
             .map_or_else(|| snake_case.flatten().collect(), |it| it.1.to_owned());
-        let stored = row.get(&column).unwrap_or_else(|| panic!("{key} has no column"));
+        let Some(stored) = row.get(&column) else {
+            assert_eq!(&extra[key], expected, "{key} has no column, and is not in extra");
+            continue;
+        };
         let stored = stored
             .as_str()
             .map_or(Value::Null, |text| serde_json::from_str(text).ok().filter(Value::is_array).unwrap_or(text.into()));
@@ -22,7 +26,33 @@ fn assert_row(row: &Value, json: &Value, renamed: &[(&str, &str)], elsewhere: &[
             "{key}: stored {stored}, expected {expected}"
         );
     }
-    assert_eq!(row.get("extra").unwrap_or(&Value::Null), &Value::Null);
+}
+
+fn extra_of(row: &Value) -> Value {
+    row["extra"].as_str().map_or(Value::Null, |text| serde_json::from_str(text).unwrap())
+}
+
+/// Rewrites what `docs/schema.md` says is stored in one form, however a node spells it.
+fn respell(tx: &mut Value, receipt: &mut Value) {
+    for (key, none) in [("root", "0x".into()), ("contractAddress", format!("0x{:040}", 0))] {
+        receipt.get_mut(key).filter(|value| **value == none).map(Value::take);
+    }
+    if tx["gasPrice"] == tx["maxFeePerGas"] && tx["authorizationList"][0]["signature"].is_object() {
+        tx["gasPrice"] = receipt["effectiveGasPrice"].clone();
+    }
+    for grant in tx.get_mut("authorizationList").and_then(Value::as_array_mut).into_iter().flatten() {
+        if let Some(signature) = grant.get("signature") {
+            let short = |word: &Value| format!("{:#x}", word.as_str().unwrap().parse::<U256>().unwrap());
+            *grant = json!({
+                "chainId": format!("{:#x}", grant["chain_id"].as_u64().unwrap()),
+                "address": grant["address"],
+                "nonce": grant["nonce"],
+                "yParity": format!("{:#x}", u8::from(signature["odd_y_parity"] == true)),
+                "r": short(&signature["r"]),
+                "s": short(&signature["s"]),
+            });
+        }
+    }
 }
 
 fn is_same(stored: &Value, expected: &Value, is_word: bool) -> bool {
@@ -31,6 +61,7 @@ fn is_same(stored: &Value, expected: &Value, is_word: bool) -> bool {
         (Value::String(stored), Value::String(expected)) => match stored.strip_prefix("\\x") {
             Some(digits) if is_word => digits.len() == 64 && number(&format!("0x{digits}")) == number(expected),
             Some(digits) => digits.eq_ignore_ascii_case(&expected[2..]),
+            None if stored.contains('.') => stored.parse::<f64>() == expected.parse(),
             None => number(stored) == number(expected),
         },
         (Value::Array(stored), Value::Array(expected)) => {
@@ -82,21 +113,26 @@ pub async fn assert_stored(db: &Db, block: &Value, receipts: &Value) {
         ("root", "state_root"),
     ];
     for (row, (tx, receipt)) in transactions.iter().zip(items(&block["transactions"]).iter().zip(items(receipts))) {
+        let (tx, receipt) = (&mut tx.clone(), &mut receipt.clone());
+        respell(tx, receipt);
         assert_row(row, tx, &renamed, &[&["blockHash"][..], &parity_extras].concat());
         // A receipt's bloom follows from its logs.
         assert_row(row, receipt, &renamed, &["blockHash", "logs", "logsBloom"]);
         assert_eq!(row["block_timestamp"], header["timestamp"]);
-        assert!(!row["effective_gas_price"].is_null() && row["status"].is_null() != row["state_root"].is_null());
+        let is_ethereums = row["type"].as_str().unwrap().len() == 1;
+        assert!(!row["effective_gas_price"].is_null() || !is_ethereums);
+        assert!(row["status"].is_null() != row["state_root"].is_null());
     }
 
     let mut logs = rows_of(db, "logs", number, "log_index").await;
     let expected: Vec<&Value> = items(receipts).iter().flat_map(|receipt| items(&receipt["logs"])).collect();
     assert_eq!(logs.len(), expected.len());
-    for (row, log) in logs.iter_mut().zip(expected) {
+    for (position, (row, log)) in logs.iter_mut().zip(expected).enumerate() {
+        assert_eq!(row["log_index"], position.to_string());
         let topics: Vec<Value> =
             (0..4).map(|n| row[format!("topic{n}")].clone()).take_while(|topic| !topic.is_null()).collect();
         row["topics"] = Value::from(topics).to_string().into();
-        assert_row(row, log, &[], &["blockHash", "removed", "transactionLogIndex", "type"]);
+        assert_row(row, log, &[], &["blockHash", "logIndex", "removed", "transactionLogIndex", "type"]);
         assert_eq!(row["block_timestamp"], header["timestamp"]);
     }
 
