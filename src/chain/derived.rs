@@ -13,7 +13,13 @@ pub(super) enum Policy {
 }
 
 impl Policy {
-    fn apply<T: PartialEq>(self, claimed: &mut Option<T>, derived: Option<T>, field: &str, index: usize) -> Result<(), Failure> {
+    fn apply<T: PartialEq>(
+        self,
+        claimed: &mut Option<T>,
+        derived: Option<T>,
+        field: &str,
+        index: usize,
+    ) -> Result<(), Failure> {
         if claimed.is_none() || self == Self::Overrides {
             *claimed = derived;
         } else if self == Self::MustAgree {

@@ -35,7 +35,9 @@ impl Family {
         families.iter().copied().find(|family| match family {
             Self::Optimism => tx.kind.0 == FROM_L1 && has("sourceHash"),
             Self::Scroll => tx.kind.0 == FROM_L1 && has("queueIndex"),
-            Self::Arbitrum => matches!(tx.kind.0, ARBITRUM_DEPOSIT..=ARBITRUM_CONTRACT | ARBITRUM_RETRY..=ARBITRUM_INTERNAL),
+            Self::Arbitrum => {
+                matches!(tx.kind.0, ARBITRUM_DEPOSIT..=ARBITRUM_CONTRACT | ARBITRUM_RETRY..=ARBITRUM_INTERNAL)
+            }
         })
     }
 
@@ -97,7 +99,8 @@ pub(super) fn put_receipt_ending(tx: &Transaction, receipt: &Receipt, out: &mut 
 pub(super) const AURA_FIELDS: [[&str; 2]; 2] = [["auraStep", "auraSeal"], ["step", "signature"]];
 
 pub(super) fn aura_hash(block: &Block) -> Option<B256> {
-    let seal = |[step, signature]: [&str; 2]| field::<U256>(&block.extra, step).zip(field::<Bytes>(&block.extra, signature));
+    let seal =
+        |[step, signature]: [&str; 2]| field::<U256>(&block.extra, step).zip(field::<Bytes>(&block.extra, signature));
     let (step, signature) = AURA_FIELDS.into_iter().find_map(seal)?;
     Some(consensus::sealed_hash(&block.header, |out| put!(out; step, signature)))
 }

@@ -16,7 +16,8 @@ impl Profile {
         if hash == block.hash || has_seals && family::aura_hash(block) == Some(block.hash) {
             return Ok(());
         }
-        let is_known = |name: &str| UNHASHED.contains(&name) || has_seals && family::AURA_FIELDS.as_flattened().contains(&name);
+        let is_known =
+            |name: &str| UNHASHED.contains(&name) || has_seals && family::AURA_FIELDS.as_flattened().contains(&name);
         let unknown = unknown_fields(&block.extra, is_known);
         let check = if unknown.is_empty() { Check::BlockHash } else { Check::KnownFormat };
         Err(Failure { check, detail: format!("the header hashes to {hash}, not {}{unknown}", block.hash) })
@@ -76,7 +77,10 @@ impl<'a> Hashes<'a> {
                 // Elsewhere transactions have fields of their own as a matter of course.
                 let unknown = unknown_fields(&tx.extra, |_| !self.profile.is_ethereum);
                 let check = if unknown.is_empty() { Check::TransactionHash } else { Check::KnownFormat };
-                return Err(Failure { check, detail: format!("transaction {index} hashes to {hash}, not {}{unknown}", tx.hash) });
+                return Err(Failure {
+                    check,
+                    detail: format!("transaction {index} hashes to {hash}, not {}{unknown}", tx.hash),
+                });
             }
         }
         Ok(())

@@ -90,9 +90,14 @@ static KNOWN: &[Profile] = &[
     chain(56, "bsc", 256, Schedule::From(&[(0, HASHES)])),
     chain(43_114, "avalanche", 100, Schedule::From(&[(0, BODIES)])),
     chain(324, "zksync", 1000, Schedule::From(&[])).odd(&[LogsWithoutTransaction]),
-    chain(42_220, "celo", 1000, Schedule::From(&[(CELO_L2, Rules::all_but(&[DerivedFields, KnownTypes, PlainReceipts]))]))
-        .types(&[Family::Optimism])
-        .odd(&[BlockReceipt]),
+    chain(
+        42_220,
+        "celo",
+        1000,
+        Schedule::From(&[(CELO_L2, Rules::all_but(&[DerivedFields, KnownTypes, PlainReceipts]))]),
+    )
+    .types(&[Family::Optimism])
+    .odd(&[BlockReceipt]),
     chain(59_144, "linea", 256, PROBED),
     chain(534_352, "scroll", 256, Schedule::From(&[(0, BODIES)])).types(&[Family::Scroll]),
     chain(25, "cronos", 100, Schedule::From(&[(0, Rules::of(&[TransactionHashes]))])).odd(&[MissingReceipts]),

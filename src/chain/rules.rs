@@ -47,7 +47,10 @@ impl Rules {
     }
 
     pub fn named(names: &[&str]) -> Self {
-        NAMES.iter().filter(|(_, name)| names.contains(name)).fold(Self::NONE, |all, &(rule, _)| all.with(Self::of(&[rule])))
+        NAMES
+            .iter()
+            .filter(|(_, name)| names.contains(name))
+            .fold(Self::NONE, |all, &(rule, _)| all.with(Self::of(&[rule])))
     }
 
     pub fn names(self) -> Vec<&'static str> {

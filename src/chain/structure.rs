@@ -5,7 +5,8 @@ use std::collections::HashSet;
 use alloy_primitives::{B256, U256};
 
 use super::{
-    Block, Failure, Oddity, Profile, Receipt, Rule, Rules, Transaction, TransactionType, consensus, failure::ensure, family,
+    Block, Failure, Oddity, Profile, Receipt, Rule, Rules, Transaction, TransactionType, consensus, failure::ensure,
+    family,
 };
 
 /// Checks the block, and rewrites what nodes spell differently into one form, so that every honest node gives the same
@@ -76,7 +77,8 @@ fn stand_in_for_missing_receipts(block: &mut Block) -> Result<(), Failure> {
     }
     let mut given = std::mem::take(&mut block.receipts).into_iter().peekable();
     for tx in &block.transactions {
-        let absent = || Receipt { transaction_hash: tx.hash, block_hash: block.hash, is_absent: true, ..Receipt::default() };
+        let absent =
+            || Receipt { transaction_hash: tx.hash, block_hash: block.hash, is_absent: true, ..Receipt::default() };
         block.receipts.push(given.next_if(|receipt| receipt.transaction_hash == tx.hash).unwrap_or_else(absent));
     }
     block.receipts.extend(given);

@@ -86,7 +86,14 @@ impl Reader {
         let ledger = ledger::read_where(&self.client, &self.schema, &overlaps).await?;
         let skipped = ledger::skipped_heights(&self.client, &self.schema, &with_parent).await?;
         let rows = self.client.query_raw(&self.rows_sql(tables, &place, &with_parent), [0i64; 0]).await?;
-        Ok(Scan { blocks: place.blocks, ledger, skipped, client: &self.client, rows: Some(Box::pin(rows)), partial: None })
+        Ok(Scan {
+            blocks: place.blocks,
+            ledger,
+            skipped,
+            client: &self.client,
+            rows: Some(Box::pin(rows)),
+            partial: None,
+        })
     }
 
     /// Locks come first, because a snapshot does not hold against a table that is dropped or rewritten after it.

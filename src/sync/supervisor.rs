@@ -192,7 +192,8 @@ impl<'a> Supervisor<'a> {
             let probe = rules::settle(job, source, heights.tip, held.as_ref()).await?;
             Ok::<_, SyncError>((survey::start(job, source, *heights, held.as_ref()).await?, probe))
         };
-        let ((start, probe), indexes) = tokio::try_join!(survey, async { Ok(claim.index_plan(&job.index_ddl).await?) })?;
+        let ((start, probe), indexes) =
+            tokio::try_join!(survey, async { Ok(claim.index_plan(&job.index_ddl).await?) })?;
         let session = claim.into_session(source.profile().id, job.selection, start, self.writers).await?;
         let session = Arc::new(session.reporting_to(self.progress.metrics()).with_handlers(job.handlers.clone()));
         session.set_probe(probe).await?;

@@ -99,7 +99,8 @@ fn block_with(envelope: &[u8], fields: &Value, ending: &[&dyn Encodable]) -> Pai
         max_fee_per_gas: Some(fee_cap),
         ..Transaction::default()
     }];
-    block.receipts = vec![Receipt { transaction_hash: hash, status: Some(true), cumulative_gas_used: 6, ..Receipt::default() }];
+    block.receipts =
+        vec![Receipt { transaction_hash: hash, status: Some(true), cumulative_gas_used: 6, ..Receipt::default() }];
     let common: [&dyn Encodable; 4] = [&true, &6u8, &Bloom::ZERO, &Vec::<u64>::new()];
     block.header.receipts_root = consensus::transactions_root(&[rlp(&envelope[..1], &[&common, ending].concat())]);
     block.header.transactions_root = consensus::transactions_root(&[envelope.to_vec()]);
@@ -235,12 +236,32 @@ async fn aura_headers_are_hashed_with_their_seal() {
     let mut block = plain_block();
     let (h, seal) = (&mut block.header, Bytes::from(vec![7; 65]));
     (h.mix_hash, h.nonce, h.difficulty) = (None, None, U256::from(u128::MAX - 1));
-    let hash = keccak256(rlp(&[], &[
-        &h.parent_hash, &h.uncles_hash, &h.miner, &h.state_root, &h.transactions_root, &h.receipts_root, &h.logs_bloom,
-        &h.difficulty, &h.number, &h.gas_limit, &h.gas_used, &h.timestamp, &Bytes::from(h.extra_data.clone()), &300u16,
-        &seal, &h.base_fee_per_gas.unwrap(), &h.withdrawals_root.unwrap(), &h.blob_gas_used.unwrap(), &0u8,
-        &h.parent_beacon_block_root.unwrap(), &B256::ZERO,
-    ]));
+    let hash = keccak256(rlp(
+        &[],
+        &[
+            &h.parent_hash,
+            &h.uncles_hash,
+            &h.miner,
+            &h.state_root,
+            &h.transactions_root,
+            &h.receipts_root,
+            &h.logs_bloom,
+            &h.difficulty,
+            &h.number,
+            &h.gas_limit,
+            &h.gas_used,
+            &h.timestamp,
+            &Bytes::from(h.extra_data.clone()),
+            &300u16,
+            &seal,
+            &h.base_fee_per_gas.unwrap(),
+            &h.withdrawals_root.unwrap(),
+            &h.blob_gas_used.unwrap(),
+            &0u8,
+            &h.parent_beacon_block_root.unwrap(),
+            &B256::ZERO,
+        ],
+    ));
     let mut pair = hashed_as(block, hash);
     merge(&mut pair.0, &json!({"step": "300", "signature": seal.to_string()[2..]}));
     let db = Db::new().await;
@@ -266,7 +287,8 @@ async fn old_celo_blocks_load_with_their_short_header_and_their_extra_receipt() 
     add_receipt(&mut pair.1, json!(ID));
     assert_eq!(level_of(SEPOLIA, Level::Structure, &pair), Err(Check::Completeness));
     assert_loads(&db, 42_220, &pair, "structure").await;
-    let own = "SELECT count(*) FROM logs, blocks WHERE transaction_hash = hash AND transaction_index = transaction_count";
+    let own =
+        "SELECT count(*) FROM logs, blocks WHERE transaction_hash = hash AND transaction_index = transaction_count";
     assert_eq!(db.value(own).await, plain_block().receipts[0].logs.len().to_string());
 }
 
@@ -281,7 +303,10 @@ async fn polygon_state_syncs_stand_outside_the_roots_whatever_the_bloom_and_the_
     // Its logs count from 0 again.
     add_receipt(&mut pair.1, json!(hash));
     assert_eq!(level_of(POLYGON, Level::Roots, &pair), Ok("roots"), "from a node that lists only the receipt");
-    pair.0["transactions"].as_array_mut().unwrap().push(json!({"hash": hash, "from": Address::ZERO, "to": Address::ZERO}));
+    pair.0["transactions"]
+        .as_array_mut()
+        .unwrap()
+        .push(json!({"hash": hash, "from": Address::ZERO, "to": Address::ZERO}));
     assert_loads(&db, POLYGON, &pair, "roots").await;
     assert_eq!(db.value("SELECT count(DISTINCT log_index) FROM logs").await, logs.to_string());
 
@@ -291,7 +316,11 @@ async fn polygon_state_syncs_stand_outside_the_roots_whatever_the_bloom_and_the_
 }
 
 /// The synthetic chain under another id.
-async fn node_of(chain_id: u64, chain: SyntheticChain, change: impl Fn(&Call, &mut Value) + Send + Sync + 'static) -> TestNode {
+async fn node_of(
+    chain_id: u64,
+    chain: SyntheticChain,
+    change: impl Fn(&Call, &mut Value) + Send + Sync + 'static,
+) -> TestNode {
     let node = TestNode::of(chain).await;
     node.on_request(move |request| {
         request.answer_each(|call, mut answer| {
@@ -327,7 +356,10 @@ async fn zksync_blocks_load_with_zero_roots_null_signatures_and_logs_without_a_t
     let db = Db::new().await;
     db.fast_sync(&node.url, 3).succeeds().await.says(&["blocks 0 to 3, verified: structure"]);
     assert_eq!(db.value("SELECT count(*) FROM logs WHERE block_number = 0").await, "1");
-    assert_eq!(db.value("SELECT bool_and(type = 255 AND r IS NULL AND gas_used > 0)::text FROM transactions").await, "true");
+    assert_eq!(
+        db.value("SELECT bool_and(type = 255 AND r IS NULL AND gas_used > 0)::text FROM transactions").await,
+        "true"
+    );
     db.blockhaul(&["verify"]).succeeds().await;
 }
 
@@ -350,7 +382,8 @@ async fn one_transaction_hash_may_be_in_two_blocks() {
     first.withdrawals.clear();
     let (number, mut second) = (first.header.number, first.clone());
     let first = resealed(first);
-    (second.header.number, second.header.parent_hash) = (number + 1, first.0["hash"].as_str().unwrap().parse().unwrap());
+    (second.header.number, second.header.parent_hash) =
+        (number + 1, first.0["hash"].as_str().unwrap().parse().unwrap());
     let pairs = [first, resealed(second)];
     let node = node_of(10, chain().truncated(number + 2), move |call, answer| {
         if let Some((block, receipts)) = pairs.get(call.block.unwrap_or(number + 1).wrapping_sub(number) as usize) {
@@ -371,7 +404,8 @@ async fn a_transaction_may_lack_its_receipt_on_cronos_alone() {
     let mut pair = rehashed(block);
     pair.1.as_array_mut().unwrap().remove(1);
     assert_loads(&db, 25, &pair, "structure").await;
-    let absent = "SELECT transaction_index FROM transactions WHERE num_nonnulls(status, gas_used, cumulative_gas_used) = 0";
+    let absent =
+        "SELECT transaction_index FROM transactions WHERE num_nonnulls(status, gas_used, cumulative_gas_used) = 0";
     assert_eq!(db.rows(absent).await, ["1"]);
     assert_eq!([1, UNKNOWN].map(|id| level_of(id, Level::Structure, &pair)), [Err(Check::Completeness); 2]);
     pair.1 = json!([]);

@@ -25,7 +25,8 @@ pub(crate) fn corpus(folder: &str) -> PathBuf {
 }
 
 fn read_json(path: &Path) -> Value {
-    serde_json::from_reader(std::io::BufReader::new(flate2::read::GzDecoder::new(fs::File::open(path).unwrap()))).unwrap()
+    serde_json::from_reader(std::io::BufReader::new(flate2::read::GzDecoder::new(fs::File::open(path).unwrap())))
+        .unwrap()
 }
 
 pub(crate) fn read_pair(path: &Path) -> (Value, Value) {
@@ -66,7 +67,10 @@ async fn assert_folder_loads(folder: &str, at_least: usize) {
             .await
             .says(&["verified: senders"]);
         rows::assert_stored(&db, &block, &receipts).await;
-        assert_eq!(db.value("SELECT count(b.extra) + count(t.extra) FROM blocks b LEFT JOIN transactions t ON true").await, "0");
+        assert_eq!(
+            db.value("SELECT count(b.extra) + count(t.extra) FROM blocks b LEFT JOIN transactions t ON true").await,
+            "0"
+        );
         db.blockhaul(&["verify"]).succeeds().await.says(&["1 block at level senders"]);
     }
 }
@@ -136,7 +140,11 @@ fn blocks_without_their_receipts_decode_and_give_their_hashes() {
     assert!(blocks.len() >= 18);
     for (name, path) in blocks {
         let mut block = decoded(&reply_of(&read_json(&path), &json!([]))).unwrap();
-        let stand_in = |tx: &chain::Transaction| Receipt { transaction_hash: tx.hash, block_hash: block.hash, ..Receipt::default() };
+        let stand_in = |tx: &chain::Transaction| Receipt {
+            transaction_hash: tx.hash,
+            block_hash: block.hash,
+            ..Receipt::default()
+        };
         block.receipts = block.transactions.iter().map(stand_in).collect();
         let (unknown, is_empty) = (Profile::of(424_242), block.transactions.is_empty());
         assert_eq!(unknown.check_block_hash(&block).is_ok(), !name.starts_with("cronos"), "{name}");
@@ -151,7 +159,8 @@ fn blocks_without_their_receipts_decode_and_give_their_hashes() {
 async fn cronos_blocks_with_fewer_receipts_than_transactions_load() {
     let db = Db::new().await;
     for number in [68_216, 131_465] {
-        let [block, receipts] = ["block", "receipts"].map(|part| read_json(&corpus(&format!("partial/cronos-{number}-{part}.json.gz"))));
+        let [block, receipts] =
+            ["block", "receipts"].map(|part| read_json(&corpus(&format!("partial/cronos-{number}-{part}.json.gz"))));
         load_alone(&db, 25, &block, &receipts).await.succeeds().await;
         assert_eq!(db.rows("SELECT transaction_index FROM transactions WHERE status IS NULL").await, ["1"]);
         db.blockhaul(&["verify"]).succeeds().await;

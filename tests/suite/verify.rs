@@ -158,7 +158,20 @@ async fn a_change_to_any_column_is_found_unless_the_manual_says_that_no_hash_cov
         assert_eq!(found.len() + unseen.len(), changed.len(), "a sound block is blamed in {found:?}");
         unseen
     };
-    let beyond_hashes = ["blocks.size", "blocks.total_difficulty", "blocks.extra", "transactions.l1_fee", "transactions.l1_gas_used", "transactions.l1_gas_price", "transactions.l1_fee_scalar", "transactions.l1_base_fee_scalar", "transactions.l1_blob_base_fee", "transactions.l1_blob_base_fee_scalar", "transactions.gas_used_for_l1", "transactions.extra"];
+    let beyond_hashes = [
+        "blocks.size",
+        "blocks.total_difficulty",
+        "blocks.extra",
+        "transactions.l1_fee",
+        "transactions.l1_gas_used",
+        "transactions.l1_gas_price",
+        "transactions.l1_fee_scalar",
+        "transactions.l1_base_fee_scalar",
+        "transactions.l1_blob_base_fee",
+        "transactions.l1_blob_base_fee_scalar",
+        "transactions.gas_used_for_l1",
+        "transactions.extra",
+    ];
     assert_eq!(unseen("senders").await, beyond_hashes);
     assert_eq!(
         unseen("").await.into_iter().filter(|name| !beyond_hashes.contains(&name.as_str())).collect::<Vec<_>>(),

@@ -29,7 +29,10 @@ pub(super) fn check(
     if sound.level.meet(expected) != expected {
         let (reached, recorded) = (sound.level.name(), recorded.name());
         let cause = verified.lapse().map_or("a receipt's state_root or a signature is lost", |lapse| &lapse.detail);
-        return Err(Problem::new(Kind::Mismatch, format!("it reaches {reached}, but was stored at {recorded}: {cause}")));
+        return Err(Problem::new(
+            Kind::Mismatch,
+            format!("it reaches {reached}, but was stored at {recorded}: {cause}"),
+        ));
     }
     // Higher levels rewrite what `structure` stores as the node sent it.
     let is_raised = recorded == Level::Structure && goal > recorded;

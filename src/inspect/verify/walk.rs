@@ -31,7 +31,13 @@ pub(super) struct Walk<'a> {
 }
 
 impl<'a> Walk<'a> {
-    pub(super) fn new(blocks: Blocks, ledger: &'a Ledger, skipped: Vec<Head>, gaps: &'a RangeSet, outcome: &'a mut Outcome) -> Self {
+    pub(super) fn new(
+        blocks: Blocks,
+        ledger: &'a Ledger,
+        skipped: Vec<Head>,
+        gaps: &'a RangeSet,
+        outcome: &'a mut Outcome,
+    ) -> Self {
         let (listed, skipped) = (ledger.stored(), skipped.into());
         Self { next: blocks.start, blocks, ledger, listed, skipped, gaps, last_sound: None, outcome }
     }

@@ -34,8 +34,8 @@ impl Witness {
     /// A proved hash vouches for all that link to it, so one call settles a whole run.
     pub(super) async fn compare(&self, sound: &[Sound], outcome: &mut Outcome) -> Result<(), RpcError> {
         let known = &sound[..sound.partition_point(|block| block.head.number < self.end)];
-        let runs = known
-            .chunk_by(|parent, child| child.level.proves_header() && child.head.parent_hash == parent.head.hash);
+        let runs =
+            known.chunk_by(|parent, child| child.level.proves_header() && child.head.parent_hash == parent.head.hash);
         let questions: Vec<_> = runs.map(|run| self.ask_about(run)).collect();
         let mut answers = stream::iter(questions).buffer_unordered(PARALLEL_CALLS);
         while let Some((confirmed, disowned)) = answers.try_next().await? {

@@ -173,7 +173,8 @@ impl RpcSource {
                 attempt.endpoints.insert(endpoint);
                 match (outcome, &mut attempt.outcome) {
                     (Ok(WireReceipt(receipt)), Ok(block)) => block.receipts.push(receipt),
-                    (Err(Fault { kind: FaultKind::Missing, .. }), _) if self.profile().has(Oddity::MissingReceipts) => {}
+                    (Err(Fault { kind: FaultKind::Missing, .. }), _) if self.profile().has(Oddity::MissingReceipts) => {
+                    }
                     (Err(fault), outcome) => *outcome = Err(Rejection::Call { method: call.method(), fault }),
                     (Ok(_), Err(_)) => {}
                 }

@@ -27,7 +27,9 @@ impl RpcSource {
         for below in (0..number).rev().take(LONGEST_SKIP) {
             let call = Call::Header(BlockId::Number(below));
             match self.ask_header(call, 0).await? {
-                Answer { outcome: Ok(Head { hash, .. }), .. } => return Ok(Some(Head { number, hash, parent_hash: hash })),
+                Answer { outcome: Ok(Head { hash, .. }), .. } => {
+                    return Ok(Some(Head { number, hash, parent_hash: hash }));
+                }
                 Answer { outcome: Err(fault), .. } if self.is_skipped(&fault) => {}
                 Answer { outcome: Err(_), .. } => break,
             }
