@@ -32,6 +32,7 @@ pub enum Oddity {
     BlockReceipt,
     /// A block without transactions may have logs, which only `eth_getLogs` lists.
     LogsWithoutTransaction,
+    /// A transaction that ran over the block's gas limit is listed, but has no receipt.
     MissingReceipts,
     SkippedHeights,
 }

@@ -18,8 +18,9 @@ pub(super) fn settle(profile: &Profile, rules: Rules, number: u64, block: &mut B
         Completeness,
         "the header has transactions, but the node sent none"
     );
-    if profile.has(Oddity::MissingReceipts) {
-        stand_in_for_missing_receipts(block)?;
+    // The overrun is all that tells a receipt that never was from one that the node has lost.
+    if profile.has(Oddity::MissingReceipts) && block.header.gas_used > block.header.gas_limit {
+        stand_in_for_missing_receipts(block);
     }
     receipts_match(profile, block)?;
     // A repeat would surface only when the primary key is built, long after the load.
@@ -71,10 +72,9 @@ fn receipts_match(profile: &Profile, block: &Block) -> Result<(), Failure> {
 }
 
 /// Receipts that match no transaction are left at the end, where they fail the count.
-fn stand_in_for_missing_receipts(block: &mut Block) -> Result<(), Failure> {
-    if block.receipts.len() >= block.transactions.len() {
-        return Ok(());
-    }
+fn stand_in_for_missing_receipts(block: &mut Block) {
+    // A transaction that did not fit may be in a later block too, and the node then gives that one's receipt.
+    block.receipts.retain(|receipt| receipt.block_hash == block.hash);
     let mut given = std::mem::take(&mut block.receipts).into_iter().peekable();
     for tx in &block.transactions {
         let absent =
@@ -82,10 +82,6 @@ fn stand_in_for_missing_receipts(block: &mut Block) -> Result<(), Failure> {
         block.receipts.push(given.next_if(|receipt| receipt.transaction_hash == tx.hash).unwrap_or_else(absent));
     }
     block.receipts.extend(given);
-    // All that tells a receipt that never was from one that the node has lost.
-    let bloom = consensus::bloom(block.receipts.iter().flat_map(|receipt| &receipt.logs));
-    ensure!(bloom.contains(&block.header.logs_bloom), Completeness, "the header's bloom has logs that no receipt has");
-    Ok(())
 }
 
 /// Leaves each receipt with the one of `status` and `state_root` that the chain hashed.

@@ -400,7 +400,7 @@ async fn one_transaction_hash_may_be_in_two_blocks() {
 #[tokio::test]
 async fn a_transaction_may_lack_its_receipt_on_cronos_alone() {
     let (db, mut block) = (Db::new().await, plain_block());
-    block.header.logs_bloom = consensus::bloom(&block.receipts[0].logs);
+    block.header.gas_limit = block.header.gas_used - 1;
     let mut pair = rehashed(block);
     pair.1.as_array_mut().unwrap().remove(1);
     assert_loads(&db, 25, &pair, "structure").await;
@@ -408,8 +408,8 @@ async fn a_transaction_may_lack_its_receipt_on_cronos_alone() {
         "SELECT transaction_index FROM transactions WHERE num_nonnulls(status, gas_used, cumulative_gas_used) = 0";
     assert_eq!(db.rows(absent).await, ["1"]);
     assert_eq!([1, UNKNOWN].map(|id| level_of(id, Level::Structure, &pair)), [Err(Check::Completeness); 2]);
-    pair.1 = json!([]);
-    assert_eq!(level_of(25, Level::Roots, &pair), Err(Check::Completeness), "the bloom shows that logs were lost");
+    pair.0["gasLimit"] = pair.0["gasUsed"].clone();
+    assert_eq!(level_of(25, Level::Roots, &pair), Err(Check::Completeness), "where every transaction fitted");
 }
 
 #[tokio::test]
@@ -431,7 +431,7 @@ async fn skipped_heights_are_no_gaps_but_a_lost_block_beside_them_is() {
     assert_eq!(db.value("SELECT count(*) FROM blocks").await, "15");
     db.blockhaul(&["verify"]).succeeds().await.says(&["15 blocks"]);
 
-    db.blockhaul(&["rollback", "--block", "14"]).succeeds().await;
+    db.blockhaul(&["rollback", "--block", "14", "--yes"]).succeeds().await;
     db.sync(&node.url).with("END_BLOCK", 19).succeeds().await;
     for table in ["logs", "withdrawals", "transactions"] {
         db.run(&format!("DELETE FROM {table} WHERE block_number = 6")).await;
@@ -461,8 +461,7 @@ async fn an_unknown_chain_is_probed_once_and_later_runs_and_verify_use_the_resul
     run.says(&["blocks 0 to 29, verified: transactions+receipts"]).never_says("not checked");
     db.run("UPDATE transactions SET value = value + 1 WHERE block_number = 7").await;
     db.blockhaul(&["verify"]).exits_with(1).await.says(&["block 7"]);
-    let repair = db.blockhaul(&["verify", "--repair"]).with("RPC_URL", &node.url);
-    repair.succeeds().await;
+    db.blockhaul(&["verify", "--repair"]).with("RPC_URL", &node.url).succeeds().await;
     db.blockhaul(&["verify"]).succeeds().await.says(&["30 blocks at level transactions+receipts"]);
 }
 

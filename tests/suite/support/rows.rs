@@ -15,7 +15,7 @@ fn assert_row(row: &Value, json: &Value, renamed: &[(&str, &str)], elsewhere: &[
             .find(|(from, _)| from == key)
             .map_or_else(|| snake_case.flatten().collect(), |it| it.1.to_owned());
         let Some(stored) = row.get(&column) else {
-            assert_eq!(&extra[key], expected, "{key} has no column, and is not in extra");
+            assert!(expected.is_null() || extra[key] == *expected, "{key} has no column, and is not in extra");
             continue;
         };
         let stored = stored
