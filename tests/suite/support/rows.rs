@@ -37,6 +37,10 @@ fn respell(tx: &mut Value, receipt: &mut Value) {
     for (key, none) in [("root", "0x".into()), ("contractAddress", format!("0x{:040}", 0))] {
         receipt.get_mut(key).filter(|value| **value == none).map(Value::take);
     }
+    // A Tempo transaction has several calls, of which its receipt repeats the first.
+    if tx["calls"][0]["to"].is_string() {
+        receipt["to"].take();
+    }
     if tx["gasPrice"] == tx["maxFeePerGas"] && tx["authorizationList"][0]["signature"].is_object() {
         tx["gasPrice"] = receipt["effectiveGasPrice"].clone();
     }
