@@ -53,8 +53,7 @@ async fn a_synced_chain_passes_with_a_role_that_can_only_read() {
     db.run(&format!(
         "DROP ROLE IF EXISTS {role}; CREATE ROLE {role};
          GRANT USAGE ON SCHEMA {schema} TO {role};
-         GRANT SELECT ON blocks, transactions, logs, withdrawals, blockhaul_checkpoints TO {role};
-         GRANT SELECT ON blockhaul_chain, blockhaul_ledger, blockhaul_partitions, blockhaul_migrations TO {role}"
+         GRANT SELECT ON ALL TABLES IN SCHEMA {schema} TO {role}"
     ))
     .await;
     let as_reader =

@@ -39,6 +39,11 @@ impl RpcSource {
         let allowance = Allowance { reservation: &Reservation::unbounded(0), split_above: usize::MAX };
         let (attempts, profile) = (self.download(numbers, asked, &allowance).await?, self.profile().clone());
         asked.extend(attempts.iter().flat_map(|attempt| &attempt.endpoints));
+        for attempt in &attempts {
+            if let Err(rejection) = &attempt.outcome {
+                tracing::debug!(block = attempt.number, "probing without block {}: {rejection}", attempt.number);
+            }
+        }
         let examine = move || {
             let blocks = attempts.into_iter().filter_map(|attempt| Some((attempt.number, attempt.outcome.ok()?)));
             blocks.map(|(number, block)| profile.examine(number, block)).fold(Probe::default(), Probe::and)
