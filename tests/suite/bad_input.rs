@@ -87,7 +87,7 @@ async fn an_unreachable_node_or_database_is_reported_at_once_without_its_secret(
 #[tokio::test]
 async fn secrets_are_in_no_output_no_help_and_no_table() {
     let (db, node) = (Db::new().await, TestNode::new().await);
-    node.sometimes(2, 8, |request| {
+    node.sometimes(3, 5, |request| {
         request.answer_each(|call, _| error_for(call, -1, &format!("oops at /{SECRET}\n\x1b[2J")))
     });
     let (rpc_url, database_url) = (format!("{}/{SECRET}", node.url), format!("{}&password={SECRET}", db.server.url()));
