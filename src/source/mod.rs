@@ -6,7 +6,7 @@ pub mod rpc;
 use std::sync::OnceLock;
 
 use crate::{
-    chain::{Blocks, Head, Level, LogFilter, Profile, Verified},
+    chain::{Blocks, Head, Level, LogFilter, Probe, Profile, Verified},
     observe::Metrics,
     runtime::Reservation,
 };
@@ -62,6 +62,17 @@ impl Source {
     /// An archive's blocks are always verified in full.
     pub fn verifying(self, level: Level) -> Self {
         Self { node: self.node.map(|node| node.verifying(level)), ..self }
+    }
+
+    /// As [`RpcSource::adopt`]. An archive is held to every rule.
+    pub fn adopt(&self, probe: Probe) {
+        self.node.iter().for_each(|node| node.adopt(probe));
+    }
+
+    /// As [`RpcSource::probe_rules`]. Without a node nothing is found out.
+    pub async fn probe_rules(&self, first: u64, tip: u64) -> Result<Probe> {
+        let Some(node) = &self.node else { return Ok(Probe::default()) };
+        Ok(node.probe_rules(first, tip).await?)
     }
 
     pub fn has_node(&self) -> bool {

@@ -7,12 +7,12 @@ use tokio::time::{Instant, timeout};
 use super::{
     Context, Job, Result, SyncError, backfill, fast, handlers, lookout, maintenance,
     mend::BrokenLinks,
-    reorg,
+    reorg, rules,
     survey::{self, Heights},
     traceable,
 };
 use crate::{
-    chain::{RangeSet, Span},
+    chain::{Probe, RangeSet, Span},
     dataset::derived::DerivedTable,
     observe::{Progress, Stage},
     runtime::{Backoff, Throttled},
@@ -40,6 +40,7 @@ pub struct Supervisor<'a> {
     writers: usize,
     /// Known once a session has begun.
     start: Option<Start>,
+    probe: Probe,
     /// What was stored when the first one did.
     stored_before: RangeSet,
     broken_links: BrokenLinks,
@@ -68,6 +69,7 @@ impl<'a> Supervisor<'a> {
             lock: Arc::new(WriterLock::new(job.schema.clone())),
             writers: job.writers,
             start: None,
+            probe: Probe::default(),
             stored_before: RangeSet::default(),
             broken_links: BrokenLinks::default(),
         })
@@ -184,17 +186,21 @@ impl<'a> Supervisor<'a> {
         survey::check_hooks(job, hooks)?;
         let survey = async {
             if let Some(start) = self.start {
-                return Ok(start);
+                return Ok((start, self.probe));
             }
             if let Some(held) = &held {
                 survey::check_same_chain(job, source, *heights, held, genesis).await?;
             }
+            // First, since the search for the oldest block verifies those it looks at.
+            let probe = rules::settle(job, source, heights.tip, held.as_ref()).await?;
             let start = survey::start(job, source, *heights, held.as_ref()).await?;
-            traceable::start(job, source, *heights, held.as_ref(), &traced, start).await
+            Ok::<_, SyncError>((traceable::start(job, source, *heights, held.as_ref(), &traced, start).await?, probe))
         };
-        let (start, indexes) = tokio::try_join!(survey, async { Ok(claim.index_plan(&job.index_ddl).await?) })?;
+        let ((start, probe), indexes) =
+            tokio::try_join!(survey, async { Ok(claim.index_plan(&job.index_ddl).await?) })?;
         let session = claim.into_session(source.profile().id, job.selection, start, self.writers).await?;
         let session = Arc::new(session.reporting_to(self.progress.metrics()).with_handlers(job.handlers.clone()));
+        session.set_probe(probe).await?;
         // A reconnect must not set a replay back to its start.
         let replayed = if self.start.is_none() { job.replayed.as_slice() } else { &[] };
         session.register_tables(&job.derived, job.selection, start.block).await?;
@@ -211,11 +217,11 @@ impl<'a> Supervisor<'a> {
             );
             if start.is_pruned {
                 tracing::warn!(
-                    "older history is not to be had: the data starts at block {}, not at the chain's beginning",
+                    "the source is pruned: the data starts at block {}, not at the chain's beginning",
                     start.block
                 );
             }
-            self.start = Some(start);
+            (self.start, self.probe) = (Some(start), probe);
             self.stored_before = stored;
         }
         Ok(Opened { session, indexes, hooks, start, phase: held.map_or(Phase::Loading, |held| held.chain.phase) })

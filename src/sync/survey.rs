@@ -64,7 +64,8 @@ pub(super) async fn check_same_chain(
     if held.chain.selection != job.selection && held.ledger.tip().is_some() {
         return Err(SyncError::Unfit(format!(
             "schema {} was synced with DATASETS={}, and cannot go on with {}: its tables would have holes. \
-             Keep those, beside which token_transfers and contracts can come and go; or choose another DATABASE_SCHEMA.",
+             Keep those, beside which token_transfers, traces and contracts can come and go; \
+             or choose another DATABASE_SCHEMA.",
             job.schema, held.chain.selection, job.selection
         )));
     }

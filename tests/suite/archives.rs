@@ -241,6 +241,8 @@ async fn what_needs_a_node_is_refused_without_one() {
     let contracts = format!("[[chains.{CHAIN}.contracts]]\nname = \"any\"\nevents = [\"Sync(uint112 a, uint112 b)\"]");
     let events = load(&db, folder.path()).with("DATASETS", "events").with_file("blockhaul.toml", contracts);
     events.exits_with(2).await.says(&["eth_getLogs", "set RPC_URL"]);
+    let traces = load(&db, folder.path()).with("DATASETS", "blocks,transactions,traces");
+    traces.exits_with(2).await.says(&["traces", "set RPC_URL"]);
     load(&db, Folder::new().path()).exits_with(2).await.says(&["no era1 or ere files"]);
     load(&db, &format!("mirror.example/{KEY}")).exits_with(2).await.says(&["a folder that exists"]).never_says(KEY);
 }

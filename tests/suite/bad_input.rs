@@ -13,7 +13,7 @@ async fn a_wrong_setting_is_refused_with_its_name_and_origin() {
         (&[("START_BLOCK", "soon")], "START_BLOCK (from the environment): expected a whole number"),
         (&[("START_BLOCK", "-1")], "expected a whole number"),
         (&[("END_BLOCK", "18446744073709551615")], "expected a whole number"),
-        (&[("VERIFY", "none")], "expected structure, roots or senders, not \"none\""),
+        (&[("VERIFY", "none")], "expected structure, lenient, roots or senders, not \"none\""),
         (&[("FAST_SYNC_ONLY", "maybe")], "expected true or false"),
         (&[("BLOCK_BUFFER_MB", "0")], "from 1 to"),
         (&[("PARTITION_BLOCKS", "0")], "from 1 to"),
@@ -87,7 +87,7 @@ async fn an_unreachable_node_or_database_is_reported_at_once_without_its_secret(
 #[tokio::test]
 async fn secrets_are_in_no_output_no_help_and_no_table() {
     let (db, node) = (Db::new().await, TestNode::new().await);
-    node.sometimes(2, 5, |request| {
+    node.sometimes(3, 5, |request| {
         request.answer_each(|call, _| error_for(call, -1, &format!("oops at /{SECRET}\n\x1b[2J")))
     });
     let (rpc_url, database_url) = (format!("{}/{SECRET}", node.url), format!("{}&password={SECRET}", db.server.url()));

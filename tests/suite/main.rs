@@ -6,6 +6,7 @@ mod anvil;
 mod archives;
 mod bad_input;
 mod bench;
+mod chains;
 mod chaos;
 mod compare;
 mod corpus;

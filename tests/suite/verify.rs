@@ -53,8 +53,7 @@ async fn a_synced_chain_passes_with_a_role_that_can_only_read() {
     db.run(&format!(
         "DROP ROLE IF EXISTS {role}; CREATE ROLE {role};
          GRANT USAGE ON SCHEMA {schema} TO {role};
-         GRANT SELECT ON blocks, transactions, logs, withdrawals TO {role};
-         GRANT SELECT ON blockhaul_chain, blockhaul_ledger, blockhaul_partitions, blockhaul_migrations TO {role}"
+         GRANT SELECT ON ALL TABLES IN SCHEMA {schema} TO {role}"
     ))
     .await;
     let as_reader =
@@ -158,7 +157,20 @@ async fn a_change_to_any_column_is_found_unless_the_manual_says_that_no_hash_cov
         assert_eq!(found.len() + unseen.len(), changed.len(), "a sound block is blamed in {found:?}");
         unseen
     };
-    let beyond_hashes = ["blocks.size", "blocks.total_difficulty", "blocks.extra", "transactions.extra"];
+    let beyond_hashes = [
+        "blocks.size",
+        "blocks.total_difficulty",
+        "blocks.extra",
+        "transactions.l1_fee",
+        "transactions.l1_gas_used",
+        "transactions.l1_gas_price",
+        "transactions.l1_fee_scalar",
+        "transactions.l1_base_fee_scalar",
+        "transactions.l1_blob_base_fee",
+        "transactions.l1_blob_base_fee_scalar",
+        "transactions.gas_used_for_l1",
+        "transactions.extra",
+    ];
     assert_eq!(unseen("senders").await, beyond_hashes);
     assert_eq!(
         unseen("").await.into_iter().filter(|name| !beyond_hashes.contains(&name.as_str())).collect::<Vec<_>>(),
