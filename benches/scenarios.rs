@@ -10,7 +10,7 @@ use std::{
 use axum::{Router, body::Bytes, http::StatusCode, response::IntoResponse};
 use blockhaul::{
     store::embedded::EmbeddedServer,
-    synthetic::{self, CHAIN_ID, MAINNET_TRANSACTIONS, Node, SyntheticChain},
+    synthetic::{self, CHAIN_ID, MAINNET_TRANSACTIONS, Node, Recording, SyntheticChain},
 };
 use futures::{SinkExt, StreamExt};
 use parking_lot::Mutex;
@@ -39,6 +39,11 @@ async fn main() {
             println!("{name}: {}", sync_under_cap(&server.url(), name, is_bucket, tells).await);
         }
     }
+    for (name, transactions) in [("light_empty", 0), ("light_one_transaction", 1)] {
+        if name.contains(&filter) {
+            println!("{name}: {}", sync_light_blocks(&server.url(), name, transactions).await);
+        }
+    }
 }
 
 fn sync(database_url: &str, schema: &str, rpc_url: &str, last: u64) -> Command {
@@ -46,6 +51,17 @@ fn sync(database_url: &str, schema: &str, rpc_url: &str, last: u64) -> Command {
     sync.args(["sync", "--database-url", database_url, "--database-schema", schema, "--rpc-url", rpc_url]);
     sync.args(["--end-block", &last.to_string(), "--log-level", "error"]).stdout(Stdio::null()).kill_on_drop(true);
     sync
+}
+
+/// As in early mainnet and most of an L2's history, where the cost of a block is not that of its contents.
+async fn sync_light_blocks(database_url: &str, schema: &str, transactions: usize) -> String {
+    const BLOCKS: u64 = 200_000;
+    let node = Arc::new(Recording::generate(BLOCKS, transactions));
+    let (rpc_url, _server) = synthetic::serve(node.router()).await.unwrap();
+    let began = Instant::now();
+    assert!(sync(database_url, schema, &rpc_url, BLOCKS - 1).status().await.unwrap().success());
+    let seconds = began.elapsed().as_secs_f64();
+    format!("{BLOCKS} blocks in {seconds:.1} s: {:.0} blocks/s", BLOCKS as f64 / seconds)
 }
 
 /// From the moment a mainnet-sized block exists, and is announced, to the notice of its commit.

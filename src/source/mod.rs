@@ -69,10 +69,11 @@ impl Source {
         self.node.iter().for_each(|node| node.adopt(probe));
     }
 
-    /// As [`RpcSource::probe_rules`]. Without a node nothing is found out.
+    /// As [`RpcSource::probe_rules`]. It leaves out what the archive has, and finds nothing without a node.
     pub async fn probe_rules(&self, first: u64, tip: u64) -> Result<Probe> {
         let Some(node) = &self.node else { return Ok(Probe::default()) };
-        Ok(node.probe_rules(first, tip).await?)
+        let archived = self.archived();
+        Ok(node.probe_rules(if archived.contains(&first) { archived.end } else { first }, tip).await?)
     }
 
     pub fn has_node(&self) -> bool {

@@ -431,9 +431,13 @@ async fn skipped_heights_are_no_gaps_but_a_lost_block_beside_them_is() {
     assert_eq!(db.value("SELECT count(*) FROM blocks").await, "15");
     db.blockhaul(&["verify"]).succeeds().await.says(&["15 blocks"]);
 
+    db.sync(&node.url).with("END_BLOCK", 19).with("DATASETS", crate::traces::DATASETS).succeeds().await;
+    let traced = db.value("SELECT count(*) FROM traces WHERE trace_address = '{}'").await;
+    assert_eq!(traced, db.value("SELECT count(*) FROM transactions").await);
+
     db.blockhaul(&["rollback", "--block", "14", "--yes"]).succeeds().await;
     db.sync(&node.url).with("END_BLOCK", 19).succeeds().await;
-    for table in ["logs", "withdrawals", "transactions"] {
+    for table in ["traces", "logs", "withdrawals", "transactions"] {
         db.run(&format!("DELETE FROM {table} WHERE block_number = 6")).await;
     }
     db.run("DELETE FROM blocks WHERE number = 6").await;

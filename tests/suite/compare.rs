@@ -219,7 +219,7 @@ async fn tables_and_columns_come_from_the_catalog_and_an_operators_own_are_left_
         format!(
             "CREATE TABLE {table} (block_number int8, log_index int4, \"a \"\"note\"\" {{table}}\" text);
              INSERT INTO {table} VALUES ({row});
-             INSERT INTO blockhaul_tables SELECT '{table}', '', '', 0, NULL, true, true, false WHERE '{table}' <> 'mine'"
+             INSERT INTO blockhaul_tables SELECT '{table}', '', '', 0, false, NULL, true, true, false WHERE '{table}' <> 'mine'"
         )
     };
     this.run(&create("weth_deposit", "70, 3, 'plain'")).await;
