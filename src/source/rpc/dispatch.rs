@@ -120,7 +120,9 @@ impl Dispatcher {
                     let size = batch.len();
                     for ((mut pending, call), mut outcome) in batch.into_iter().zip(sent).zip(outcomes).rev() {
                         if let Err(fault) = &mut outcome {
-                            pending.reinterpret(call, fault);
+                            if pending.is_forbidden(call, fault) {
+                                fault.kind = FaultKind::Unsupported;
+                            }
                             if let (Call::Traces(_, tracer), FaultKind::Unsupported) = (call, fault.kind) {
                                 self.endpoints.mark_lacking_tracer(endpoint, tracer);
                             }
@@ -192,6 +194,12 @@ impl Dispatcher {
             fault.detail = url.scrub(&fault.detail);
             metrics.call_failed(endpoint, fault.kind.label());
         }
+        // A search that is too wide says nothing of the endpoint's health, and must not pause it.
+        for ((pending, &call), outcome) in batch.iter().zip(&sent).zip(&mut outcomes) {
+            if let Some(fault) = outcome.as_mut().err().filter(|fault| pending.is_too_wide(call, fault)) {
+                fault.kind = FaultKind::TooLarge;
+            }
+        }
         slot.observe(
             latency / slowness,
             &outcomes.iter().filter_map(|outcome| outcome.as_ref().err()).collect::<Vec<_>>(),
@@ -230,23 +238,17 @@ impl Dispatcher {
 }
 
 impl Pending {
-    /// Some faults mean more, for some calls, than they say.
-    fn reinterpret(&self, call: Call<'_>, fault: &mut Fault) {
-        match call {
-            // A plan may forbid this one method, in words of its own.
-            Call::BlockReceipts(_) | Call::Traces(..) if fault.kind == FaultKind::Denied && self.failures >= 4 => {
-                fault.kind = FaultKind::Unsupported;
-            }
-            // A search that takes too long is narrowed by its caller, rather than repeated.
-            Call::Logs(Scope::Range { first, last }, _)
-                if first < last
-                    && (fault.kind == FaultKind::TimedOut
-                        || fault.may_mean_too_wide() && self.failing_since.is_some()) =>
-            {
-                fault.kind = FaultKind::TooLarge;
-            }
-            _ => {}
-        }
+    /// A plan may forbid this one method, in words of its own.
+    fn is_forbidden(&self, call: Call<'_>, fault: &Fault) -> bool {
+        matches!(call, Call::BlockReceipts(_) | Call::Traces(..))
+            && fault.kind == FaultKind::Denied
+            && self.failures >= 4
+    }
+
+    /// Such a search is narrowed by its caller, rather than repeated.
+    fn is_too_wide(&self, call: Call<'_>, fault: &Fault) -> bool {
+        matches!(call, Call::Logs(Scope::Range { first, last }, _) if first < last)
+            && (fault.kind == FaultKind::TimedOut || fault.may_mean_too_wide() && self.failing_since.is_some())
     }
 
     fn should_retry(&mut self, fault: &Fault, batch: usize, failed_whole: bool, patience: Patience) -> bool {

@@ -115,6 +115,7 @@ impl Limits {
             self.pace.throttled(sent_at, refused, retry_after.is_some(), now, self.paused_until);
         } else if any(FaultKind::TooLarge) {
             self.batch.refused(calls);
+            self.setbacks_in_a_row = 0;
         } else if faults.iter().any(|fault| !fault.kind.concerns_the_call()) {
             self.batch.failed(calls);
             self.set_back(sent_at, AFTER_FAILURE, now);
@@ -214,6 +215,16 @@ mod tests {
         })
         .await;
         assert!(late > 100_000, "{late}");
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn pauses_do_not_grow_while_a_request_is_narrowed() {
+        let mut limits = Limits::new(Ceilings::default());
+        for kind in [FaultKind::Unavailable, FaultKind::TooLarge].repeat(17) {
+            tokio::time::sleep_until(limits.free_at().unwrap()).await;
+            limits.observe(Instant::now(), Duration::ZERO, 1, &[&Fault::new(kind, "")]);
+            assert!(!limits.is_paused(Instant::now() + 2 * AFTER_FAILURE.first));
+        }
     }
 
     #[tokio::test(start_paused = true)]
