@@ -96,7 +96,7 @@ async fn without_node(chain: &mut ChainSettings<'_>, location: &Location) -> Res
     if !job.selection.has_blocks() {
         source.node("DATASETS=events, which is read with eth_getLogs,")?;
     }
-    if job.derived.iter().any(|table| table.is_traces()) {
+    if job.has_traces() {
         source.node("the traces in DATASETS")?;
     }
     for (setting, height) in [

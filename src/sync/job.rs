@@ -41,6 +41,10 @@ pub struct FastSync {
 }
 
 impl Job {
+    pub fn has_traces(&self) -> bool {
+        self.derived.iter().any(|table| table.is_traces())
+    }
+
     pub fn is_fast_sync_only(&self) -> bool {
         self.fast_sync.is_some_and(|fast| fast.is_only)
     }

@@ -181,7 +181,7 @@ impl<'a> Supervisor<'a> {
         let mut claim = Claim::take(database, &self.lock).await?;
         let held = claim.inventory().await?;
         let genesis = if held.is_some() { claim.genesis().await? } else { None };
-        let traced = claim.loaded(DerivedTable::TRACES).await?;
+        let traced = if job.has_traces() { claim.loaded(DerivedTable::TRACES).await? } else { RangeSet::default() };
         let hooks = claim.hooks(&job.derived_names()).await?;
         survey::check_hooks(job, hooks)?;
         let survey = async {

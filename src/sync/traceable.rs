@@ -20,7 +20,7 @@ pub(super) async fn start(
     traced: &RangeSet,
     start: Start,
 ) -> Result<Start> {
-    if !job.derived.iter().any(|table| table.is_traces()) {
+    if !job.has_traces() {
         return Ok(start);
     }
     let source = source.node("traces")?;
