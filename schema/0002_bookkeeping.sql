@@ -36,6 +36,12 @@ CREATE TABLE blockhaul_reorgs (
     new_hash    bytea       NOT NULL   -- and after it
 );
 
+-- Each range that a reorg, a rollback or a repair took out, in the order of their commits. `export` rewrites those days.
+CREATE TABLE blockhaul_unwinds (
+    id     bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    blocks int8range NOT NULL
+);
+
 -- What a running sync last said of itself, for `status`. Nothing else reads it.
 CREATE TABLE blockhaul_heartbeat (
     singleton         boolean PRIMARY KEY DEFAULT true CHECK (singleton),

@@ -36,6 +36,10 @@ fn command() -> Command {
             )
             .args(dry_run::arguments())
             .arg(
+                switch("worker", "Share the fast sync with other processes that have this flag")
+                    .conflicts_with("dry-run"),
+            )
+            .arg(
                 Arg::new("replay")
                     .long("replay")
                     .value_name("HANDLER")

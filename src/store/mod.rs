@@ -1,6 +1,7 @@
 //! PostgreSQL: connections, the writer's session, and everything that is written through it.
 
 mod chain_state;
+mod citus;
 pub mod connection;
 mod ddl;
 mod derived;

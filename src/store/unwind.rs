@@ -64,6 +64,9 @@ impl Session {
     ) -> Result<i64> {
         let advance = "UPDATE blockhaul_chain SET epoch = txid_current() WHERE epoch = $1 RETURNING epoch";
         let epoch = transaction.query_opt(advance, &[&self.epoch()]).await?.ok_or(StoreError::Superseded)?.get(0);
+        transaction
+            .batch_execute(&format!("INSERT INTO blockhaul_unwinds (blocks) VALUES ({})", range_sql(blocks)))
+            .await?;
         self.unwind_handlers(transaction, blocks.start).await?;
         self.delete_derived(transaction, blocks).await?;
         for partition in partitions.iter().rev() {

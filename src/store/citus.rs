@@ -1,0 +1,1 @@
+//! Chain tables that Citus distributes.

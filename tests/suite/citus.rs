@@ -1,0 +1,1 @@
+//! A Citus coordinator with workers.
