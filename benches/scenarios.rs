@@ -44,6 +44,24 @@ async fn main() {
             println!("{name}: {}", sync_light_blocks(&server.url(), name, transactions).await);
         }
     }
+    if "workers".contains(&filter) {
+        let [one, three] = [share_sync(&server.url(), 1).await, share_sync(&server.url(), 3).await];
+        println!("workers: one in {one:.1} s, three in {three:.1} s: {:.2} times as fast", one / three);
+    }
+}
+
+/// Each worker is held to the same request rate, as it would be by its own provider. Returns the seconds taken.
+async fn share_sync(database_url: &str, workers: usize) -> f64 {
+    const BLOCKS: u64 = 6000;
+    let (rpc_url, _server) = synthetic::serve(Arc::new(Recording::generate(BLOCKS, 5)).router()).await.unwrap();
+    let (schema, began) = (format!("workers_{workers}"), Instant::now());
+    let work = async |_| {
+        let mut sync = sync(database_url, &schema, &rpc_url, BLOCKS - 1);
+        sync.args(["--worker", "--fast-sync-only", "--http-addr", "off", "--rpc-rate-limit", &CAP.to_string()]);
+        assert!(sync.status().await.unwrap().success());
+    };
+    futures::future::join_all((0..workers).map(work)).await;
+    began.elapsed().as_secs_f64()
 }
 
 fn sync(database_url: &str, schema: &str, rpc_url: &str, last: u64) -> Command {

@@ -42,9 +42,9 @@ CREATE TABLE blockhaul_unwinds (
     blocks int8range NOT NULL
 );
 
--- What a running sync last said of itself, for `status`. Nothing else reads it.
+-- What a running sync last said of itself, for `status`. Workers have a row each.
 CREATE TABLE blockhaul_heartbeat (
-    singleton         boolean PRIMARY KEY DEFAULT true CHECK (singleton),
+    process           integer PRIMARY KEY,  -- the server's, for the sync's control connection
     reported_at       timestamptz      NOT NULL,
     phase             text             NOT NULL,
     head              bigint,

@@ -96,7 +96,7 @@ impl Bench<'_> {
     async fn copy_and_index(&self, segments: Vec<Segment>) -> Result<[Duration; 2]> {
         announce(Task::Copy);
         self.scratch.renew().await?;
-        let mut claim = scratch::claim(&self.scratch.database, &self.job.schema).await?;
+        let claim = scratch::claim(&self.scratch.database, &self.job.schema).await?;
         let indexes = claim.index_plan(&self.job.index_ddl).await?;
         let start = Start { block: 0, is_pruned: false };
         let session = claim.into_session(synthetic::CHAIN_ID, self.job.selection, start, self.job.writers).await?;

@@ -8,7 +8,7 @@ use clap::{
 };
 use clap_complete::Shell;
 
-use super::{account, bench, compare, dry_run, status, verify};
+use super::{account, bench, compare, dry_run, status, sync, verify};
 use crate::config::{
     self,
     catalog::{self, DATABASE, LOGGING, MONITORING, PER_CHAIN, RESOURCES, Setting},
@@ -35,10 +35,7 @@ fn command() -> Command {
                 &[PER_CHAIN, DATABASE, RESOURCES, MONITORING, LOGGING],
             )
             .args(dry_run::arguments())
-            .arg(
-                switch("worker", "Share the fast sync with other processes that have this flag")
-                    .conflicts_with("dry-run"),
-            )
+            .args(sync::worker_arguments())
             .arg(
                 Arg::new("replay")
                     .long("replay")

@@ -42,7 +42,7 @@ pub(super) async fn run(arguments: &ArgMatches, settings: &Settings, console: &C
         (catalog::HTTP_ADDR, "off".into()),
         (catalog::ALERT_WEBHOOK_URL, String::new()),
     ];
-    sync::run(&settings.for_other_chain("demo", &chosen), console, &stop).await?;
+    sync::run(&settings.for_other_chain("demo", &chosen), console, &stop, None).await?;
 
     say(format_args!("\n{SAMPLE_QUERY}\n"));
     let query = SAMPLE_QUERY.replace("FROM logs", &format!("FROM {}.logs", schema.quoted()));

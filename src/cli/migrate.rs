@@ -26,7 +26,7 @@ pub(super) async fn run(settings: &Settings) -> Result<ExitCode> {
         return Err(Failure::usage("there is no schema to upgrade; to create one, set DATABASE_SCHEMA or RPC_URL"));
     }
     for schema in schemas {
-        let mut claim = Claim::take(&database, &Arc::new(WriterLock::new(schema.clone()))).await?;
+        let claim = Claim::take(&database, &Arc::new(WriterLock::new(schema.clone()))).await?;
         say(match claim.migrate().await? {
             0 => format!("Created schema {schema} at version {FORMAT_VERSION}."),
             FORMAT_VERSION => format!("Schema {schema} is already at version {FORMAT_VERSION}."),

@@ -69,7 +69,7 @@ pub fn main_with(handlers: Vec<Box<dyn Handler>>) -> ExitCode {
 async fn dispatch(command: &str, arguments: &ArgMatches, settings: &Settings, console: &Console) -> Result<ExitCode> {
     match command {
         "sync" if arguments.get_flag("dry-run") => dry_run::run(arguments, settings).await,
-        "sync" => sync::run(settings, console, &signals::Stop::on_signals()?).await,
+        "sync" => sync::run(settings, console, &signals::Stop::on_signals()?, sync::lease(arguments)).await,
         "demo" => demo::run(arguments, settings, console).await,
         "status" => status::run(arguments, settings).await,
         "bench" => bench::run(arguments, settings, console).await,

@@ -1,13 +1,17 @@
-use std::{process::ExitCode, time::Instant};
+use std::{
+    process::ExitCode,
+    time::{Duration, Instant},
+};
 
+use clap::{Arg, ArgMatches};
 use futures::future::join_all;
 use tokio::sync::OnceCell;
 use tracing::Instrument;
 
-use super::{Failure, Result, report::Report, say, signals::Stop, target};
+use super::{Failure, Result, arguments::switch, report::Report, say, signals::Stop, target};
 use crate::{
     chain::{Level, Span},
-    config::{ChainSettings, Settings},
+    config::{self, ChainSettings, Settings},
     monitor::{Alerts, Monitor, Watched},
     observe::{Console, Progress, Stage, units},
     source::{
@@ -29,15 +33,39 @@ struct Shared<'a> {
     /// Opened by the first chain whose node passes its checks.
     database: OnceCell<Result<Database>>,
     began: Instant,
+    lease: Option<Duration>,
 }
 
-pub(super) async fn run(settings: &Settings, console: &Console, stop: &Stop) -> Result<ExitCode> {
+pub(super) fn worker_arguments() -> [Arg; 2] {
+    [
+        switch("worker", "Share the fast sync with other processes that have this flag").conflicts_with("dry-run"),
+        Arg::new("lease")
+            .long("lease")
+            .value_name("SECONDS")
+            .help("How long a worker may be silent, or store nothing, before others take its work")
+            .value_parser(config::between(1, 3600))
+            .default_value("30")
+            .requires("worker"),
+    ]
+}
+
+/// Only a worker has one.
+pub(super) fn lease(arguments: &ArgMatches) -> Option<Duration> {
+    arguments.get_one("lease").copied().filter(|_| arguments.get_flag("worker")).map(Duration::from_secs)
+}
+
+pub(super) async fn run(
+    settings: &Settings,
+    console: &Console,
+    stop: &Stop,
+    lease: Option<Duration>,
+) -> Result<ExitCode> {
     let chains = settings.chains()?;
     settings.database()?;
     let started = Monitor::start(settings.monitoring()?, chains.len()).await;
     let (monitor, _server) = started.map_err(|error| Failure::usage(error.to_string()))?;
     let (alerts, database, began) = (Alerts::new(&monitor), OnceCell::new(), Instant::now());
-    let shared = Shared { settings, console, stop, monitor: &monitor, alerts, database, began };
+    let shared = Shared { settings, console, stop, monitor: &monitor, alerts, database, began, lease };
 
     let is_alone = chains.len() == 1;
     let outcomes = join_all(chains.into_iter().map(|chain| async {
@@ -136,10 +164,15 @@ impl Shared<'_> {
 
     async fn sync_job(&self, source: Source, job: &Job, watched: &Watched) -> Result<()> {
         let Watched { name, progress, .. } = watched;
+        if self.lease.is_some() && job.fast_sync.is_none() {
+            return Err(Failure::usage(
+                "--worker shares a fast sync, and ENABLE_FAST_SYNC is false. Drop one of them.",
+            ));
+        }
         let ends_with_files = !source.has_node() && job.end_block == Some(source.archived().end - 1);
         let work = async {
             let prepare = async {
-                let supervisor = Supervisor::new(job, source, progress).await?;
+                let supervisor = Supervisor::new(job, source, progress).await?.with_lease(self.lease);
                 let database = self.database.get_or_init(|| target::open(self.settings)).await;
                 Ok::<_, Failure>((supervisor, database.as_ref().map_err(Failure::clone)?))
             };
@@ -159,6 +192,9 @@ impl Shared<'_> {
         let mut summary = self.summary(name, job, database, progress, &outcome);
         if ends_with_files && !outcome.was_interrupted {
             summary.line("Next", "the files in ERA_SOURCE end here; set RPC_URL to go on to the tip");
+        }
+        if outcome.was_relieved {
+            summary.line("Next", "another process follows the tip");
         }
         say(summary);
         // A sync that follows the tip has no other way to end.

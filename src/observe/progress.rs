@@ -137,8 +137,10 @@ struct State {
     stored: RangeSet,
     head: Option<u64>,
     weights: Option<Weights>,
-    /// The totals of blocks and bytes at recent moments, oldest first. Never empty.
-    recent: VecDeque<(Instant, u64, u64)>,
+    /// Blocks that other workers have stored meanwhile.
+    by_others: u64,
+    /// The totals of own blocks, their bytes and others' blocks at recent moments, oldest first. Never empty.
+    recent: VecDeque<(Instant, u64, u64, u64)>,
     last_commit: SystemTime,
     last_advance: Instant,
     last_at_tip: Option<Instant>,
@@ -157,7 +159,8 @@ impl Default for State {
             stored: RangeSet::default(),
             head: None,
             weights: None,
-            recent: [(now, 0, 0)].into(),
+            by_others: 0,
+            recent: [(now, 0, 0, 0)].into(),
             last_commit: SystemTime::now(),
             last_advance: now,
             last_at_tip: None,
@@ -179,7 +182,7 @@ impl State {
             self.recent.clear();
         }
         if self.recent.back().is_none_or(|&(at, ..)| now - at > RATE_WINDOW / 30) {
-            self.recent.push_back((now, blocks, bytes));
+            self.recent.push_back((now, blocks, bytes, self.by_others));
         }
         while self.recent.get(1).is_some_and(|&(at, ..)| now - at > RATE_WINDOW) {
             self.recent.pop_front();
@@ -199,7 +202,7 @@ impl State {
     }
 
     fn rates(&self) -> Rates {
-        let ((then, blocks_then, bytes_then), (blocks, bytes)) = (self.recent[0], self.totals());
+        let ((then, blocks_then, bytes_then, _), (blocks, bytes)) = (self.recent[0], self.totals());
         Rates::of(blocks - blocks_then, bytes - bytes_then, then.elapsed())
     }
 
@@ -214,7 +217,9 @@ impl State {
                 (bytes + BLOCK_OVERHEAD * missing, rates.json_bytes + BLOCK_OVERHEAD * rates.blocks)
             }
         };
-        Duration::try_from_secs_f64(ahead / per_second).ok()
+        let (_, own_then, _, others_then) = self.recent[0];
+        let crew = 1.0 + (self.by_others - others_then) as f64 / (self.totals().0 - own_then).max(1) as f64;
+        Duration::try_from_secs_f64(ahead / (per_second * crew)).ok()
     }
 }
 
@@ -272,6 +277,13 @@ impl Progress {
         (state.wanted, state.stored) = (wanted, stored);
     }
 
+    /// `stored` has all that this process has stored, and what other workers have.
+    pub fn others_stored(&self, stored: &RangeSet) {
+        let mut state = self.state.lock();
+        let gained = stored.count_within(&state.wanted).saturating_sub(state.stored.count_within(&state.wanted));
+        (state.by_others, state.stored) = (state.by_others + gained, stored.clone());
+    }
+
     /// From the first missing block on, if that range has not been weighed.
     pub fn unweighed(&self) -> Option<Blocks> {
         let state = self.state.lock();
@@ -312,6 +324,8 @@ mod tests {
         assert_eq!(state.eta(rates), Some(Duration::from_secs(10)));
         state.weights = Some(Weights::new([(500, 1000.0), (1499, 628_000.0)]));
         assert_eq!(state.eta(rates), Some(Duration::from_secs(200)));
+        (state.fast.blocks, state.by_others) = (10, 30);
+        assert_eq!(state.eta(rates), Some(Duration::from_secs(50)));
         assert_eq!(state.eta(Rates::default()), None);
     }
 }

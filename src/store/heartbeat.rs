@@ -19,11 +19,11 @@ impl Heartbeat {
     /// After this the sync counts as gone.
     const LIFETIME: Duration = Duration::from_secs(15);
 
-    /// `None` unless a sync is running.
+    /// `None` unless a sync is running. Workers count as one.
     pub async fn read(client: &Client, schema: &SchemaName) -> Result<Option<Self>> {
         let query = format!(
-            "SELECT phase, head, blocks_per_second, bytes_per_second, eta_seconds FROM {}
-             WHERE reported_at > now() - make_interval(secs => $1)",
+            "SELECT phase, max(head) OVER (), sum(blocks_per_second) OVER (), sum(bytes_per_second) OVER (), eta_seconds
+             FROM {} WHERE reported_at > now() - make_interval(secs => $1) ORDER BY blocks_per_second DESC LIMIT 1",
             schema.qualify("blockhaul_heartbeat")
         );
         Ok(client.query_opt(&query, &[&Self::LIFETIME.as_secs_f64()]).await?.and_then(|row| {
@@ -48,6 +48,7 @@ impl Session {
     }
 
     pub async fn stop_beating(&self) -> Result<()> {
-        Ok(self.control.lock().await.batch_execute("DELETE FROM blockhaul_heartbeat").await?)
+        let delete = "DELETE FROM blockhaul_heartbeat WHERE process = pg_backend_pid()";
+        Ok(self.control.lock().await.batch_execute(delete).await?)
     }
 }

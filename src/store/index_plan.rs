@@ -26,6 +26,10 @@ impl Default for IndexDdl {
 impl IndexDdl {
     pub const NONE: Self = Self(Vec::new());
 
+    pub fn text(&self) -> String {
+        self.0.iter().flat_map(|(_, sql)| sql.lines()).collect()
+    }
+
     pub fn read_dir(folder: &Path) -> std::result::Result<Self, String> {
         let unreadable = |path: &Path, error| format!("cannot read {}: {error}", path.display());
         let mut files = Vec::new();

@@ -43,6 +43,14 @@ impl Ledger {
         self.stored().missing(&(start..self.tip().map_or(0, |(tip, _)| tip)))
     }
 
+    /// The stored runs, split where a parent link is broken, as it can be between two workers' blocks.
+    pub fn linked_runs(&self) -> impl Iterator<Item = Blocks> {
+        let links = |below: &LedgerEntry, above: &LedgerEntry| {
+            below.blocks.end == above.blocks.start && below.last_hash == above.parent_hash
+        };
+        self.entries.chunk_by(links).map(|run| run[0].blocks.start..run[run.len() - 1].blocks.end)
+    }
+
     /// The stored runs, split where the level of verification changes.
     pub fn levels(&self) -> Vec<(Blocks, Level)> {
         let runs =
@@ -115,6 +123,14 @@ fn hash_at(row: &tokio_postgres::Row, column: usize) -> B256 {
 impl Session {
     pub async fn ledger(&self) -> Result<Ledger> {
         read(&*self.control.lock().await, &self.schema).await
+    }
+
+    /// Cheaper than the whole ledger, while a partition has many entries.
+    pub async fn stored(&self) -> Result<RangeSet> {
+        let query =
+            "SELECT lower(run), upper(run) FROM unnest((SELECT range_agg(blocks) FROM blockhaul_ledger)) AS run";
+        let rows = self.control.lock().await.query(query, &[]).await?;
+        Ok(rows.iter().map(|row| number_at(row, 0)..number_at(row, 1)).collect())
     }
 
     /// Keeps the ledger small. `within` is one partition's range, since no entry may span two.

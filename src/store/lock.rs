@@ -1,4 +1,4 @@
-//! One writer per schema. The lock is an advisory one, so it goes when its holder's connection does.
+//! One writer per schema, or one crew of workers. The lock is an advisory one, so it goes when its holder's connection does.
 
 use std::time::Duration;
 
@@ -12,8 +12,8 @@ use super::{Result, SchemaName, StoreError, connection::Database};
 /// A server needs a moment to notice that a holder has died.
 const GRACE: Duration = Duration::from_millis(500);
 const WRITER: i32 = 0;
-/// Shared by the writer's other connections, so that a successor can find and end them.
-const WORKER: i32 = 1;
+/// Shared by every writer's pooled connections, so that a successor can find and end them.
+const POOLED: i32 = 1;
 
 const HOLDERS: &str = "
     FROM pg_locks JOIN pg_stat_activity USING (pid)
@@ -23,9 +23,14 @@ const HOLDERS: &str = "
 /// Outlives sessions, so that a new one can tell a stranger from its own predecessor on a dead link.
 pub struct WriterLock {
     pub(super) schema: SchemaName,
-    key: i32,
+    pub(super) key: i32,
     /// The server process that last held it for us: its id and start time.
     last_backend: Mutex<Option<(i32, String)>>,
+}
+
+pub(super) struct Holder {
+    backend: (i32, String),
+    pub(super) description: String,
 }
 
 impl WriterLock {
@@ -36,47 +41,101 @@ impl WriterLock {
     }
 
     pub(super) async fn acquire(&self, control: &Client) -> Result<()> {
-        let holder = format!("SELECT pid, backend_start::text, application_name, client_addr::text {HOLDERS}");
         let deadline = Instant::now() + GRACE;
         loop {
-            let taken = control.query_one("SELECT pg_try_advisory_lock($1, $2)", &[&self.key, &WRITER]).await?;
-            let Some(row) = control.query_opt(&holder, &[&self.key, &WRITER]).await? else { continue };
-            let backend = (row.get(0), row.get::<_, Option<String>>(1).unwrap_or_default());
-            if taken.get(0) {
+            let is_taken = self.try_acquire(control).await?;
+            let Some(Holder { backend, description }) = self.holder(control).await? else { continue };
+            if is_taken {
                 *self.last_backend.lock() = Some(backend);
                 return Ok(());
             }
             if self.last_backend.lock().as_ref() == Some(&backend) {
                 control.execute("SELECT pg_terminate_backend($1)", &[&backend.0]).await?;
             } else if Instant::now() > deadline {
-                let name = row.get::<_, Option<String>>(2).unwrap_or_default();
-                let from =
-                    row.get::<_, Option<String>>(3).map(|address| format!(", from {address}")).unwrap_or_default();
-                let holder = format!("{name} (server process {}{from})", backend.0);
-                return Err(StoreError::Locked { schema: self.schema.clone(), holder });
+                return Err(StoreError::Locked { schema: self.schema.clone(), holder: description });
             }
             sleep(Duration::from_millis(25)).await;
         }
     }
 
-    /// Whether any process holds it. A replica does not know.
-    pub(super) async fn is_held(&self, client: &Client) -> Result<bool> {
-        Ok(client.query_opt(&format!("SELECT {HOLDERS}"), &[&self.key, &WRITER]).await?.is_some())
+    pub(super) async fn try_acquire(&self, control: &Client) -> Result<bool> {
+        self.call(control, "pg_try_advisory_lock").await
     }
 
-    pub(super) fn mark_as_worker(&self) -> String {
-        format!("SELECT pg_advisory_lock_shared({}, {WORKER})", self.key)
+    pub(super) async fn try_share(&self, control: &Client) -> Result<bool> {
+        self.call(control, "pg_try_advisory_lock_shared").await
+    }
+
+    pub(super) async fn unshare(&self, control: &Client) -> Result<()> {
+        self.call(control, "pg_advisory_unlock_shared").await.map(drop)
+    }
+
+    /// From whole to shared, with no moment in which it is free.
+    pub(super) async fn downgrade(&self, control: &Client) -> Result<()> {
+        self.try_share(control).await?;
+        self.call(control, "pg_advisory_unlock").await.map(drop)
+    }
+
+    async fn call(&self, control: &Client, function: &str) -> Result<bool> {
+        Ok(control.query_one(&format!("SELECT {function}($1, $2)"), &[&self.key, &WRITER]).await?.get(0))
+    }
+
+    /// Any one of them, where workers share the lock. A replica knows of none.
+    pub(super) async fn holder(&self, client: &Client) -> Result<Option<Holder>> {
+        let query = format!("SELECT pid, backend_start::text, application_name, client_addr::text {HOLDERS} LIMIT 1");
+        Ok(client.query_opt(&query, &[&self.key, &WRITER]).await?.map(|row| {
+            let (process, text) = (row.get(0), |column: usize| row.get::<_, Option<String>>(column));
+            let from = text(3).map(|address| format!(", from {address}")).unwrap_or_default();
+            Holder {
+                backend: (process, text(1).unwrap_or_default()),
+                description: format!("{} (server process {process}{from})", text(2).unwrap_or_default()),
+            }
+        }))
+    }
+
+    pub(super) async fn is_held(&self, client: &Client) -> Result<bool> {
+        Ok(self.holder(client).await?.is_some())
+    }
+
+    /// Marks a pooled connection as belonging to the `control` one, and fails if that has lost the lock. So once a
+    /// writer has been evicted, it has no way back in.
+    pub(super) fn enlist_sql(&self, control: i32) -> String {
+        let (key, holders) =
+            (self.key, HOLDERS.replace("$1", &self.key.to_string()).replace("$2", &WRITER.to_string()));
+        format!(
+            "SELECT pg_advisory_lock_shared({key}, {POOLED}), pg_advisory_lock_shared({key}, {});
+             SELECT pg_terminate_backend(pg_backend_pid()) WHERE NOT EXISTS (SELECT {holders} AND pid = {control})",
+            pool_mark(control)
+        )
     }
 
     /// A killed process leaves its index builds running, and a frozen one its transactions open.
-    pub(super) async fn end_workers(&self, control: &Client) -> Result<()> {
-        // Another role's connections cannot be ended; the epoch keeps those from writing.
-        let end = format!("SELECT pg_terminate_backend(pid) {HOLDERS} AND usename = session_user");
-        while control.execute(&end, &[&self.key, &WORKER]).await? > 0 {
+    pub(super) async fn end_all_connections(&self, control: &Client) -> Result<()> {
+        self.end_holders(control, POOLED, "true").await
+    }
+
+    pub(super) async fn end_pool_of(&self, control: &Client, owner: i32) -> Result<()> {
+        self.end_holders(control, pool_mark(owner), "true").await
+    }
+
+    /// Ends another worker's control connection, and then its pool.
+    pub(super) async fn evict(&self, control: &Client, worker: i32) -> Result<()> {
+        self.end_holders(control, WRITER, &format!("pid = {worker}")).await?;
+        self.end_pool_of(control, worker).await
+    }
+
+    async fn end_holders(&self, control: &Client, mark: i32, condition: &str) -> Result<()> {
+        // Another role's connections cannot be ended; the epoch and the ledger keep those from doing harm.
+        let end = format!("SELECT pg_terminate_backend(pid) {HOLDERS} AND usename = session_user AND {condition}");
+        while control.execute(&end, &[&self.key, &mark]).await? > 0 {
             sleep(Duration::from_millis(10)).await;
         }
         Ok(())
     }
+}
+
+fn pool_mark(control: i32) -> i32 {
+    control.saturating_add(POOLED + 1)
 }
 
 /// Behind a transaction pooler, a second client either gets our server process or pushes us to another.

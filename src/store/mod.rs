@@ -3,6 +3,7 @@
 mod chain_state;
 mod citus;
 pub mod connection;
+mod crew;
 mod ddl;
 mod derived;
 pub mod embedded;
@@ -25,6 +26,7 @@ mod unwind;
 mod write;
 
 pub use chain_state::{ChainState, Phase, Start};
+pub use crew::{Admission, Plan, Task, TaskKind};
 pub use derived::{TableState, table_states};
 pub use error::StoreError;
 pub use handlers::{Applied, HandlerState, handler_states, leftover_rows};

@@ -1,9 +1,12 @@
 //! Fast sync: final blocks, out of order, into tables without indexes.
 
+use std::time::Duration;
+
 use super::{
-    Context, FastSync, Result,
+    Context, FastSync, Result, crew, feed,
     layout::{self, Kind},
     pipeline::{ASSUMED_LOG_WEIGHT, Pipeline, Policy},
+    seams::Seams,
 };
 use crate::{
     chain::{Blocks, Head, RangeSet, Span},
@@ -25,20 +28,29 @@ struct Goal {
     last: Option<Head>,
 }
 
-/// Returns the schema's phase afterwards.
-pub(super) async fn load(context: &Context<'_>, settings: FastSync, wanted: Blocks, phase: Phase) -> Result<Phase> {
-    let Context { source, session, hooks, .. } = context;
-    let stored = session.ledger().await?.stored();
-    let Some(first_gap) = stored.missing(&wanted).into_iter().next() else { return Ok(phase) };
-    let (weight, last) = tokio::try_join!(sample_weight(context, first_gap.start..wanted.end), async {
-        Ok(source.header(wanted.end - 1).await?)
-    })?;
-    let goal = Goal { last: last.filter(|_| !stored.contains(wanted.end)), wanted, weight };
+pub(super) enum Loaded {
+    /// All that was wanted is stored, and the schema is in this phase.
+    Whole(Phase),
+    /// The session became one of a crew, which has ended. What is left needs a session that has the schema to itself.
+    Shared,
+}
+
+pub(super) async fn load(context: &Context<'_>, settings: FastSync, wanted: Blocks, phase: Phase) -> Result<Loaded> {
+    let Context { session, hooks, .. } = context;
+    let ledger = session.ledger().await?;
+    let stored = ledger.stored();
+    if stored.count_missing(&wanted) == 0 {
+        if phase == Phase::Loading {
+            // Workers may have left a broken link, which no pipeline will come to see.
+            Seams::of_ledger(context, &ledger)?;
+        }
+        return Ok(Loaded::Whole(phase));
+    }
+    let goal = Goal::survey(context, wanted, &stored).await?;
     tracing::info!("fast sync of {}: {} to load", Span(&goal.wanted), stored.count_missing(&goal.wanted));
 
-    let state = if settings.is_unlogged { PartitionState::Unlogged } else { PartitionState::Bare };
-    let is_attached = !session.parents_have_indexes().await?;
-    if !is_attached {
+    let kind = bulk_kind(context, settings).await?;
+    if !kind.is_attached {
         let is_watched = hooks.has_triggers || hooks.is_published;
         if !is_watched && goal.is_large(&stored) {
             make_room(context, &stored, &goal).await?;
@@ -51,7 +63,7 @@ pub(super) async fn load(context: &Context<'_>, settings: FastSync, wanted: Bloc
             tracing::info!("they go into the indexed tables, in order");
             let phase = context.finish_tables(phase).await?;
             goal.pipeline(context, Policy::InOrder).await?.load(goal.wanted.clone(), Mode::Fast).await?;
-            return Ok(phase);
+            return Ok(Loaded::Whole(phase));
         }
         // Readers may be following these partitions, so they get their blocks in order, and announced.
         let mut pipeline = goal.pipeline(context, Policy::InOrder).await?;
@@ -61,14 +73,58 @@ pub(super) async fn load(context: &Context<'_>, settings: FastSync, wanted: Bloc
     }
     session.set_phase(Phase::Loading).await?;
     session.untie_from_blocks().await?;
-    goal.pipeline(context, Policy::Bulk(Kind { state, is_attached }))
-        .await?
-        .load(goal.wanted.clone(), Mode::Fast)
-        .await?;
-    Ok(Phase::Loading)
+    match context.lease {
+        Some(_) if hooks.has_triggers => {
+            tracing::warn!("the tables have triggers, which need one writer, so the other workers wait for this one");
+        }
+        Some(lease) => {
+            // Before the others come, since they write the same tables.
+            Seams::of_ledger(context, &session.ledger().await?)?;
+            feed::choose_followers(context, false).await?;
+            session.form_crew(&goal.wanted, &crew::terms(context.job, context.start)).await?;
+            goal.share(context, kind, lease).await?;
+            return Ok(Loaded::Shared);
+        }
+        None => {}
+    }
+    goal.pipeline(context, Policy::Bulk(kind)).await?.load(goal.wanted.clone(), Mode::Fast).await?;
+    Ok(Loaded::Whole(Phase::Loading))
+}
+
+/// Does a worker's part of the load that another has prepared.
+pub(super) async fn join(context: &Context<'_>, wanted: Blocks, lease: Duration) -> Result<()> {
+    let goal = Goal::survey(context, wanted, &context.session.stored().await?).await?;
+    tracing::info!("joining the workers' fast sync of {}", Span(&goal.wanted));
+    goal.share(context, bulk_kind(context, context.job.fast_sync.unwrap_or_default()).await?, lease).await
+}
+
+async fn bulk_kind(context: &Context<'_>, settings: FastSync) -> Result<Kind> {
+    let state = if settings.is_unlogged { PartitionState::Unlogged } else { PartitionState::Bare };
+    Ok(Kind { state, is_attached: !context.session.parents_have_indexes().await? })
 }
 
 impl Goal {
+    async fn survey(context: &Context<'_>, wanted: Blocks, stored: &RangeSet) -> Result<Self> {
+        let first_missing = stored.missing(&wanted).first().map_or(wanted.start, |gap| gap.start);
+        let (weight, last) = tokio::try_join!(sample_weight(context, first_missing..wanted.end), async {
+            Ok(context.source.header(wanted.end - 1).await?)
+        })?;
+        Ok(Self { last: last.filter(|_| !stored.contains(wanted.end)), wanted, weight })
+    }
+
+    async fn share(&self, context: &Context<'_>, kind: Kind, lease: Duration) -> Result<()> {
+        let load =
+            async { self.pipeline(context, Policy::Shared(kind)).await?.load_shared(self.wanted.clone(), lease).await };
+        let outcome = load.await;
+        // Mending stored blocks needs the schema alone. A link that broke in this worker's memory is its own affair.
+        if outcome.as_ref().is_err_and(|error| !error.is_passing())
+            && Seams::of_ledger(context, &context.session.ledger().await?).is_err()
+        {
+            context.session.dissolve_crew().await?;
+        }
+        outcome
+    }
+
     fn bytes(&self, blocks: u64) -> u64 {
         blocks.saturating_mul(self.weight as u64)
     }

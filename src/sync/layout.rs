@@ -33,6 +33,12 @@ impl<'a> Layout<'a> {
         Ok(Self { context, kind, partitions: context.session.partitions().await? })
     }
 
+    /// Learns of the partitions that other workers have made or sealed.
+    pub(super) async fn refresh(&mut self) -> Result<()> {
+        self.partitions = self.context.session.partitions().await?;
+        Ok(())
+    }
+
     pub(super) fn find(&self, block: u64) -> Option<&Partition> {
         self.partitions.iter().rev().find(|partition| partition.blocks.contains(&block))
     }

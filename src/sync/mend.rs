@@ -45,10 +45,11 @@ impl BrokenLinks {
     /// process began that is a reorg, which the settings may forbid.
     pub(super) async fn mend(&mut self, context: &Context<'_>, before: &RangeSet) -> Result<()> {
         let Some(block) = self.last.filter(|_| !self.is_mended) else { return Ok(()) };
-        let stored = context.session.ledger().await?.stored();
-        let below = block.checked_sub(1).and_then(|parent| stored.run_around(parent)).map(|run| run.start..block);
+        let runs: Vec<_> = context.session.ledger().await?.linked_runs().collect();
+        let around = |block| runs.iter().find(|run| run.contains(&block));
+        let below = block.checked_sub(1).and_then(around).map(|run| run.start..block);
         // Each side is a linked run, so whatever follows an orphan in it is one too.
-        for side in below.into_iter().chain(stored.run_around(block).map(|run| block..run.end)) {
+        for side in below.into_iter().chain(around(block).map(|run| block..run.end)) {
             let Some(first) = reorg::first_orphan(context, side.clone()).await? else { continue };
             let orphaned = first..side.end;
             if before.count_within(&orphaned) > 0 {

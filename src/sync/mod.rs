@@ -3,6 +3,7 @@
 //! Recovery is the normal start. Whatever ends a session, the next one reads the ledger and does what is missing.
 
 mod backfill;
+mod crew;
 mod error;
 mod estimate;
 mod fast;
@@ -25,7 +26,7 @@ mod supervisor;
 mod survey;
 mod traceable;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 pub use error::SyncError;
 pub use estimate::{Cost, Estimate, Limit, Share};
@@ -55,4 +56,6 @@ struct Context<'a> {
     start: u64,
     /// The blocks below this were final when the process began.
     final_end: u64,
+    /// Set for `sync --worker`.
+    lease: Option<Duration>,
 }

@@ -5,7 +5,10 @@ use std::{sync::Arc, time::Duration};
 use tokio::time::{Instant, timeout};
 
 use super::{
-    Context, Job, Result, SyncError, backfill, fast, handlers, lookout, maintenance,
+    Context, Job, Result, SyncError, backfill,
+    crew::{self, Role},
+    fast::{self, Loaded},
+    handlers, lookout, maintenance,
     mend::BrokenLinks,
     reorg, rules,
     survey::{self, Heights},
@@ -17,7 +20,10 @@ use crate::{
     observe::{Progress, Stage},
     runtime::{Backoff, Throttled},
     source::Source,
-    store::{Claim, Hooks, IndexPlan, Ledger, Phase, Session, Start, WriterLock, connection::Database},
+    store::{
+        ChainState, Claim, Hooks, IndexPlan, Inventory, Ledger, Phase, Plan, Session, Start, StoreError, WriterLock,
+        connection::Database,
+    },
 };
 
 const RECONNECT: Backoff = Backoff { first: Duration::from_millis(50), longest: Duration::from_secs(5) };
@@ -27,6 +33,8 @@ const PARTING: Duration = Duration::from_secs(2);
 #[derive(Default)]
 pub struct Outcome {
     pub was_interrupted: bool,
+    /// It was a worker, and another process has gone on to follow the tip.
+    pub was_relieved: bool,
     /// What the schema holds, if a session got far enough to know.
     pub held: Option<(Start, Ledger)>,
 }
@@ -44,6 +52,16 @@ pub struct Supervisor<'a> {
     /// What was stored when the first one did.
     stored_before: RangeSet,
     broken_links: BrokenLinks,
+    lease: Option<Duration>,
+}
+
+/// How a session ended that did not fail.
+enum Ending {
+    Done,
+    /// Its crew has no more to do. One of the workers will get the schema to itself.
+    CrewEnded,
+    /// Another process follows the tip in what this one wanted.
+    Relieved(Option<Inventory>),
 }
 
 struct Opened {
@@ -72,40 +90,55 @@ impl<'a> Supervisor<'a> {
             probe: Probe::default(),
             stored_before: RangeSet::default(),
             broken_links: BrokenLinks::default(),
+            lease: None,
         })
+    }
+
+    /// With a lease, the fast sync is shared with other processes that have one.
+    pub fn with_lease(self, lease: Option<Duration>) -> Self {
+        Self { lease, ..self }
     }
 
     /// Runs until the job is done, fails for good, or `stop` resolves.
     pub async fn run(mut self, database: &Database, stop: impl Future<Output = ()>) -> Result<Outcome> {
         let mut current = None;
         let ended = tokio::select! {
-            ended = self.run_sessions(database, &mut current) => ended.map(|()| false),
-            () = stop => Ok(true),
+            ended = self.run_sessions(database, &mut current) => ended,
+            () = stop => Ok(Outcome { was_interrupted: true, ..Outcome::default() }),
         };
-        match ended {
-            Ok(false) => self.progress.enter(Stage::Done),
-            // Probes take that for having reached the end.
-            Ok(true) => {}
+        match &ended {
+            // Probes take `Done` for having reached the end.
+            Ok(outcome) if outcome.was_interrupted => {}
+            Ok(_) => self.progress.enter(Stage::Done),
             Err(_) => self.progress.enter(Stage::Failed),
         }
         let mut ledger = None;
         if let Some(session) = current {
-            let part = async {
-                session.close().await;
-                let _expires_anyway = session.stop_beating().await;
+            ledger = timeout(PARTING, async {
+                part(&session).await;
                 session.ledger().await.ok()
-            };
-            ledger = timeout(PARTING, part).await.ok().flatten();
+            })
+            .await
+            .ok()
+            .flatten();
         }
-        Ok(Outcome { was_interrupted: ended?, held: self.start.zip(ledger) })
+        ended.map(|outcome| Outcome { held: outcome.held.or(self.start.zip(ledger)), ..outcome })
     }
 
-    async fn run_sessions(&mut self, database: &Database, current: &mut Option<Arc<Session>>) -> Result<()> {
+    async fn run_sessions(&mut self, database: &Database, current: &mut Option<Arc<Session>>) -> Result<Outcome> {
         let (warning, mut failures) = (Throttled::default(), 0);
         loop {
             let began = Instant::now();
             let error = match self.run_session(database, current).await {
-                Ok(()) => return Ok(()),
+                Ok(Ending::Done) => return Ok(Outcome::default()),
+                Ok(Ending::Relieved(held)) => {
+                    let held = held.map(|held| (held.chain.start, held.ledger));
+                    return Ok(Outcome { was_relieved: true, held, ..Outcome::default() });
+                }
+                Ok(Ending::CrewEnded) => {
+                    leave(current).await;
+                    continue;
+                }
                 Err(error) => error,
             };
             failures = if began.elapsed() > 2 * RECONNECT.longest { 1 } else { failures + 1 };
@@ -132,15 +165,25 @@ impl<'a> Supervisor<'a> {
                 _ => return Err(error),
             }
             self.progress.enter(Stage::Reconnecting);
-            if let Some(session) = current.take() {
-                let _unreachable = timeout(PARTING, session.close()).await;
-            }
+            leave(current).await;
             RECONNECT.wait(failures).await;
         }
     }
 
-    async fn run_session(&mut self, database: &Database, current: &mut Option<Arc<Session>>) -> Result<()> {
-        let Opened { session, indexes, hooks, start, phase } = self.open(database).await?;
+    async fn run_session(&mut self, database: &Database, current: &mut Option<Arc<Session>>) -> Result<Ending> {
+        let (claim, role) = match self.lease {
+            None => (Claim::take(database, &self.lock).await?, Role::Alone),
+            Some(lease) => {
+                let claim = Claim::leased(database, &self.lock, lease).await?;
+                let role = crew::find_role(&claim, self.job, self.heights, self.progress).await?;
+                (claim, role)
+            }
+        };
+        let Opened { session, indexes, hooks, start, phase } = match &role {
+            Role::Alone => self.open(claim, database).await?,
+            Role::Member(plan) => self.open_as_member(claim, plan, database).await?,
+            Role::Relieved => return Ok(Ending::Relieved(claim.inventory().await?)),
+        };
         *current = Some(Arc::clone(&session));
         let context = Context {
             job: self.job,
@@ -151,8 +194,12 @@ impl<'a> Supervisor<'a> {
             hooks,
             start: start.block,
             final_end: self.heights.final_end,
+            lease: self.lease,
         };
         let work = async {
+            if let (Role::Member(plan), Some(lease)) = (role, self.lease) {
+                return fast::join(&context, plan.blocks, lease).await.map(|()| Ending::CrewEnded);
+            }
             for blocks in session.forget_emptied_partitions().await? {
                 tracing::warn!("a server crash emptied the UNLOGGED partition for {}; loading it again", Span(&blocks));
             }
@@ -176,9 +223,8 @@ impl<'a> Supervisor<'a> {
     }
 
     /// Makes every check first, so that a refusal leaves the database untouched.
-    async fn open(&mut self, database: &Database) -> Result<Opened> {
+    async fn open(&mut self, claim: Claim, database: &Database) -> Result<Opened> {
         let Self { job, source, heights, .. } = &*self;
-        let mut claim = Claim::take(database, &self.lock).await?;
         let held = claim.inventory().await?;
         let genesis = if held.is_some() { claim.genesis().await? } else { None };
         let traced = if job.has_traces() { claim.loaded(DerivedTable::TRACES).await? } else { RangeSet::default() };
@@ -200,43 +246,78 @@ impl<'a> Supervisor<'a> {
             tokio::try_join!(survey, async { Ok(claim.index_plan(&job.index_ddl).await?) })?;
         let session = claim.into_session(source.profile().id, job.selection, start, self.writers).await?;
         let session = Arc::new(session.reporting_to(self.progress.metrics()).with_handlers(job.handlers.clone()));
-        session.set_probe(probe).await?;
+        if probe != held.as_ref().map(|held| held.chain.probe).unwrap_or_default() {
+            session.set_probe(probe).await?;
+        }
         // A reconnect must not set a replay back to its start.
         let replayed = if self.start.is_none() { job.replayed.as_slice() } else { &[] };
         session.register_tables(&job.derived, job.selection, start.block).await?;
         session.register_handlers(&job.derived, job.selection, start.block, replayed).await?;
         let stored = held.as_ref().map(|held| held.ledger.stored()).unwrap_or_default();
-        self.progress.aim(start.block..heights.fast_end, stored.clone());
-
-        if self.start.is_none() {
-            tracing::info!(
-                "chain id {} from {}, into schema {} of {database}",
-                source.profile().id,
-                source.name(),
-                job.schema
-            );
-            if start.is_pruned {
-                tracing::warn!(
-                    "the source is pruned: the data starts at block {}, not at the chain's beginning",
-                    start.block
-                );
-            }
-            (self.start, self.probe) = (Some(start), probe);
-            self.stored_before = stored;
-        }
+        self.opened(database, start, probe, stored);
         Ok(Opened { session, indexes, hooks, start, phase: held.map_or(Phase::Loading, |held| held.chain.phase) })
+    }
+
+    /// Takes the range and the rules from the worker that prepared the schema.
+    async fn open_as_member(&mut self, claim: Claim, plan: &Plan, database: &Database) -> Result<Opened> {
+        let Self { job, source, heights, .. } = &*self;
+        let held = claim.inventory().await?.ok_or(StoreError::Superseded)?;
+        let ChainState { start, probe, phase, .. } = held.chain;
+        survey::check_same_chain(job, source, *heights, &held, claim.genesis().await?).await?;
+        crew::check_terms(job, start.block, plan)?;
+        source.adopt(probe);
+        let (hooks, indexes) = (claim.hooks(&job.derived_names()).await?, claim.index_plan(&job.index_ddl).await?);
+        let session = Arc::new(claim.into_member(plan, self.writers).reporting_to(self.progress.metrics()));
+        self.heights.fast_end = plan.blocks.end;
+        self.opened(database, start, probe, held.ledger.stored());
+        Ok(Opened { session, indexes, hooks, start, phase })
+    }
+
+    fn opened(&mut self, database: &Database, start: Start, probe: Probe, stored: RangeSet) {
+        self.progress.aim(start.block..self.heights.fast_end, stored.clone());
+        if self.start.is_some() {
+            return;
+        }
+        let Self { job, source, .. } = &*self;
+        tracing::info!(
+            "chain id {} from {}, into schema {} of {database}",
+            source.profile().id,
+            source.name(),
+            job.schema
+        );
+        if start.is_pruned {
+            tracing::warn!(
+                "the source is pruned: the data starts at block {}, not at the chain's beginning",
+                start.block
+            );
+        }
+        (self.start, self.probe, self.stored_before) = (Some(start), probe, stored);
     }
 }
 
+async fn leave(current: &mut Option<Arc<Session>>) {
+    if let Some(session) = current.take() {
+        let _unreachable = timeout(PARTING, part(&session)).await;
+    }
+}
+
+async fn part(session: &Session) {
+    session.close().await;
+    let _expires_anyway = session.stop_beating().await;
+}
+
 impl Context<'_> {
-    async fn work(&self, mut phase: Phase, heights: Heights) -> Result<()> {
+    async fn work(&self, mut phase: Phase, heights: Heights) -> Result<Ending> {
         // Blocks can be replaced only in finished tables, so after an interrupted load the check waits for those.
         let is_resumed = phase != Phase::Indexed && self.session.ledger().await?.tip().is_some();
         if phase == Phase::Indexed {
             reorg::handle(self).await?;
         }
         if let Some(settings) = self.job.fast_sync {
-            phase = fast::load(self, settings, self.start..heights.fast_end, phase).await?;
+            match fast::load(self, settings, self.start..heights.fast_end, phase).await? {
+                Loaded::Whole(reached) => phase = reached,
+                Loaded::Shared => return Ok(Ending::CrewEnded),
+            }
         }
         self.finish_tables(phase).await?;
         if is_resumed && reorg::handle(self).await? {
@@ -247,7 +328,8 @@ impl Context<'_> {
         }
         self.progress.enter(Stage::Indexing);
         backfill::complete(self, None).await?;
-        handlers::run(self, None).await
+        handlers::run(self, None).await?;
+        Ok(Ending::Done)
     }
 
     pub(super) async fn finish_tables(&self, phase: Phase) -> Result<Phase> {

@@ -166,7 +166,7 @@ pub(super) fn shares(job: &Job, heights: Heights, start: Start) -> [Blocks; 2] {
     [start.block..hand_over, hand_over..end]
 }
 
-fn wanted_end(job: &Job, heights: Heights) -> u64 {
+pub(super) fn wanted_end(job: &Job, heights: Heights) -> u64 {
     job.end_block.filter(|_| !job.is_fast_sync_only()).map_or(heights.fast_end, |end| end + 1)
 }
 

@@ -166,7 +166,7 @@ async fn migrate_creates_the_schema_and_a_newer_one_is_refused_untouched() {
     db.blockhaul(&["migrate"]).succeeds().await.says(&["Created schema"]);
     db.blockhaul(&["migrate"]).succeeds().await.says(&["already at version 2"]);
 
-    db.run("DROP TABLE blockhaul_chain, blockhaul_ledger, blockhaul_partitions, blockhaul_reorgs, blockhaul_heartbeat, blockhaul_checkpoints, blockhaul_tables, blockhaul_undecoded, blockhaul_handlers; DELETE FROM blockhaul_migrations WHERE version = 2").await;
+    db.run("DROP TABLE blockhaul_chain, blockhaul_ledger, blockhaul_partitions, blockhaul_reorgs, blockhaul_unwinds, blockhaul_heartbeat, blockhaul_checkpoints, blockhaul_tables, blockhaul_undecoded, blockhaul_handlers; DELETE FROM blockhaul_migrations WHERE version = 2").await;
     db.blockhaul(&["migrate"]).succeeds().await.says(&["from version 1 to 2"]);
 
     db.run("INSERT INTO blockhaul_migrations VALUES (99)").await;

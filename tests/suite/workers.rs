@@ -1,1 +1,158 @@
-//! `sync --worker`.
+//! `sync --worker`: several processes share one fast sync.
+
+use std::time::Duration;
+
+use nix::sys::signal::Signal;
+
+use crate::support::{Blockhaul, Call, Db, Proxy, Reply, Running, TIP, TRANSACTIONS, TestNode, chain, eventually};
+
+const ALL_FROM_LOGS: &str = "blocks,transactions,logs,withdrawals,token_transfers";
+
+/// With claims of a few blocks, so that there are many.
+fn worker(db: &Db, node: &TestNode, lease: u32) -> Blockhaul {
+    let mut worker = db.fast_sync(&node.url, TIP).with("RPC_BATCH_SIZE", 2);
+    worker.command.args(["--worker", "--lease", &lease.to_string()]);
+    worker
+}
+
+/// A worker that holds claims and gets nowhere with them.
+async fn stuck(db: &Db) -> (Running, TestNode) {
+    let node = TestNode::new().await;
+    node.on_request(|request| {
+        let is_loading = |call: &Call| call.is_block() && call.block.is_some_and(|block| (9..30).contains(&block));
+        if request.calls.iter().any(is_loading) { Reply::Hang } else { Reply::Honest }
+    });
+    let running = worker(db, &node, 60).with("RPC_CONCURRENCY", 1).start();
+    let claims = "SELECT FROM blockhaul_claims WHERE task = 'load' AND worker IS NOT NULL AND blocks @> 9::int8";
+    eventually("it has claims", async || db.try_rows(claims).await.is_ok_and(|rows| !rows.is_empty())).await;
+    (running, node)
+}
+
+#[tokio::test]
+async fn workers_divide_the_blocks_and_one_of_them_finishes() {
+    let (db, mut nodes) = (Db::new().await, Vec::new());
+    for _ in 0..3 {
+        nodes.push(TestNode::new().await);
+        nodes[nodes.len() - 1].on_request(|_| Reply::Delayed(Duration::from_millis(40)));
+    }
+    let start = |node| worker(&db, node, 30).with("RPC_CONCURRENCY", 1).with("DATASETS", ALL_FROM_LOGS).start();
+    let (mut finishers, mut fetched) = (0, Vec::new());
+    for (running, node) in nodes.iter().map(start).collect::<Vec<_>>().into_iter().zip(&nodes) {
+        finishers += running.exits_with(0).await.all().matches("the tables have their keys").count();
+        fetched.push(node.take_fetched_blocks().len());
+    }
+    assert_eq!(finishers, 1);
+    assert!(fetched.iter().all(|&count| count > 15) && fetched.iter().sum::<usize>() < 250, "{fetched:?}");
+
+    let alone = db.sibling("_alone").await;
+    alone.fast_sync(&nodes[0].url, TIP).with("DATASETS", ALL_FROM_LOGS).succeeds().await;
+    assert_eq!(db.fingerprint().await, alone.fingerprint().await);
+    let transfers = "SELECT count(*) > 0, md5(string_agg(t::text, '' ORDER BY t::text)) FROM token_transfers t";
+    assert_eq!(db.value(transfers).await, alone.value(transfers).await);
+    assert_eq!(db.value("SELECT to_regclass('blockhaul_claims'), count(*) FROM blockhaul_heartbeat").await, "NULL|0");
+}
+
+#[tokio::test]
+async fn a_killed_worker_and_one_frozen_in_a_batch_are_taken_over() {
+    let (db, node) = (Db::new().await, TestNode::new().await);
+    let (killed, _its_node) = stuck(&db).await;
+
+    let proxy = Proxy::to(&db.server).await;
+    let copying = proxy.trip_at("FROM STDIN", 2);
+    let frozen = worker(&db, &node, 2).with("DATABASE_URL", &proxy.url).start();
+    let open_batch = copying.await;
+    frozen.signal(Signal::SIGSTOP);
+    killed.kill().await;
+
+    worker(&db, &node, 60).succeeds().await.says(&["is gone or has stalled", "the tables have their keys"]);
+    db.assert_clean().await;
+    drop(open_batch);
+    frozen.signal(Signal::SIGCONT);
+    frozen.exits_with(0).await;
+    db.assert_clean().await;
+}
+
+#[tokio::test]
+async fn a_worker_that_freezes_while_it_has_the_schema_alone_loses_it() {
+    let (db, node) = (Db::new().await, TestNode::new().await);
+    let proxy = Proxy::to(&db.server).await;
+    let handing_over = proxy.trip_at("ADD CONSTRAINT", 1);
+    let frozen = worker(&db, &node, 2).with("DATABASE_URL", &proxy.url).start();
+    let _unanswered = handing_over.await;
+    frozen.signal(Signal::SIGSTOP);
+
+    worker(&db, &node, 60).succeeds().await.says(&["the tables have their keys"]);
+    db.assert_clean().await;
+}
+
+#[tokio::test]
+async fn a_worker_whose_node_hangs_loses_its_blocks_and_a_stranger_is_kept_out() {
+    let (db, node) = (Db::new().await, TestNode::new().await);
+    let (_stalled, its_node) = stuck(&db).await;
+    db.fast_sync(&node.url, TIP).exits_with(1).await.says(&["is in use by"]);
+    let other_end = worker(&db, &node, 60).with("FAST_SYNC_END_HEIGHT", 150).exits_with(2).await;
+    other_end.says(&["have FAST_SYNC_END_HEIGHT 199, and this one has FAST_SYNC_END_HEIGHT 150"]);
+    let unshared = worker(&db, &node, 60).with("ENABLE_FAST_SYNC", false);
+    unshared.with("FAST_SYNC_ONLY", "").with("FAST_SYNC_END_HEIGHT", "").exits_with(2).await.says(&["--worker shares"]);
+
+    let healthy = worker(&db, &node, 1).start();
+    healthy.wait_until_it_says("is gone or has stalled").await;
+    its_node.behave();
+    healthy.exits_with(0).await;
+    db.wait_for_tip(&chain()).await;
+    db.assert_clean().await;
+}
+
+#[tokio::test]
+async fn exactly_one_worker_follows_the_tip() {
+    let (db, node) = (Db::new().await, TestNode::new().await);
+    let follower = || worker(&db, &node, 60).with("FAST_SYNC_ONLY", false).with("FAST_SYNC_END_HEIGHT", 180).start();
+    let mut workers = vec![follower(), follower(), follower()];
+    eventually("two have left", async || {
+        workers.iter_mut().filter_map(|it| it.has_exited().then_some(())).count() == 2
+    })
+    .await;
+    let stays = workers.iter_mut().position(|it| !it.has_exited()).unwrap();
+    let stays = workers.remove(stays);
+    for relieved in workers {
+        relieved.exits_with(0).await.says(&["another process follows the tip"]);
+    }
+    let longer = chain().extended(TIP + 4, TRANSACTIONS, 0);
+    node.set_chain(&longer);
+    db.wait_for_tip(&longer).await;
+    stays.stop().await;
+}
+
+#[tokio::test]
+async fn another_workers_orphaned_blocks_are_found_and_replaced() {
+    let (db, node) = (Db::new().await, TestNode::new().await);
+    let (holder, its_node) = stuck(&db).await;
+    // The first worker keeps the crew together, while the second stores a fork that it alone cannot tell from the chain.
+    let fork = TestNode::of(chain().truncated(20).extended(TIP + 1, TRANSACTIONS, 1)).await;
+    let misled = worker(&db, &fork, 60).start();
+    eventually("the fork is stored", async || db.stored().await.contains(&TIP)).await;
+    misled.kill().await;
+    holder.signal(Signal::SIGSTOP);
+    its_node.behave();
+
+    let honest = worker(&db, &node, 60).with("MAX_REORG_DEPTH", 200).start();
+    honest.wait_until_it_says("joining").await;
+    holder.kill().await;
+    honest.exits_with(0).await.says(&["is broken"]);
+    db.assert_clean().await;
+}
+
+#[tokio::test]
+async fn a_server_crash_under_unlogged_workers_loses_nothing() {
+    let (db, node) = (Db::private().await, TestNode::new().await);
+    node.on_request(|_| Reply::Delayed(Duration::from_millis(20)));
+    let start = || worker(&db, &node, 60).with("FAST_SYNC_UNLOGGED", true).with("RPC_CONCURRENCY", 1).start();
+    let workers = [start(), start()];
+    eventually("some is stored", async || db.stored().await.len() > 10).await;
+    db.server.restart(Signal::SIGQUIT).await;
+    node.behave();
+    for running in workers {
+        running.exits_with(0).await;
+    }
+    db.assert_clean().await;
+}

@@ -1,5 +1,7 @@
 //! The one pipeline: fetch, verify and encode in parallel within the buffer's bound, then COPY in parallel.
 
+mod shared;
+
 use std::{collections::BTreeMap, sync::Arc};
 
 use alloy_primitives::B256;
@@ -14,15 +16,15 @@ use super::{
     feed::{self, Feed},
     layout::{Kind, Layout},
     queue::{self, Fetched, WriteQueue},
-    seams::{Broken, Seams},
+    seams::Seams,
 };
 use crate::{
     chain::{Blocks, RangeSet},
     dataset::Segment,
     observe::{Mode, Stage, Tally, Work},
     runtime::{Buffer, cpu},
-    source::{Source, rpc::RpcError},
-    store::{Batch, Commit, PartitionState, Target},
+    source::rpc::RpcError,
+    store::{Batch, Commit, Partition, PartitionState, Target},
 };
 
 /// Of JSON. Small enough for every node's reply limit, and for the processor's cache.
@@ -37,6 +39,8 @@ const COMMITS_PER_COMPACTION: u32 = 64;
 pub(super) enum Policy {
     /// Out of order, into new partitions without indexes that are sealed as they fill.
     Bulk(Kind),
+    /// The same, in a crew that shares out the blocks and the seals.
+    Shared(Kind),
     /// Committed in order, into indexed tables.
     InOrder,
     /// Out of order, into derived tables alone, for blocks that were stored under this epoch.
@@ -77,21 +81,24 @@ struct Run {
     last_commit: Option<oneshot::Receiver<()>>,
 }
 
+impl Run {
+    fn is_idle(&self) -> bool {
+        self.fetches.is_empty() && self.writes.is_empty()
+    }
+
+    fn start_seal(&mut self, context: &Context<'_>, partition: Partition, is_last: bool) {
+        let (session, indexes) = (Arc::clone(context.session), Arc::clone(&context.indexes));
+        self.seals.spawn(async move { Ok(session.seal(&partition, &indexes, is_last).await?) }.in_current_span());
+    }
+}
+
 impl<'a> Pipeline<'a> {
     pub(super) async fn new(context: &'a Context<'a>, policy: Policy, weight: usize) -> Result<Self> {
         let ledger = context.session.ledger().await?;
-        let mut seams = Seams::default();
-        for entry in &ledger.entries {
-            let ends = [(entry.blocks.start, entry.parent_hash), (entry.blocks.end, entry.last_hash)];
-            // Without `blocks`, the hash at which a rollback cut an entry may not be known.
-            for (block, hash) in
-                ends.into_iter().filter(|(_, hash)| !hash.is_zero() || context.job.selection.has_blocks())
-            {
-                seams.claim(block, hash).map_err(|seam| broken(context.source, seam))?;
-            }
+        let seams = Seams::of_ledger(context, &ledger)?;
+        if !matches!(policy, Policy::Shared(_)) {
+            feed::choose_followers(context, policy == Policy::InOrder).await?;
         }
-        let is_in_order = policy == Policy::InOrder;
-        feed::choose_followers(context, is_in_order).await?;
         let feed = Feed::of_chain(context, u64::MAX).await?;
         Ok(Self { seams, ..Self::with_feed(context, policy, feed, ledger.stored(), weight).await? })
     }
@@ -106,13 +113,14 @@ impl<'a> Pipeline<'a> {
     ) -> Result<Self> {
         // A backfill runs beside the tip, which seldom needs much.
         let share = if matches!(policy, Policy::Backfill(_)) { 2 } else { 1 };
+        let kind = if let Policy::Bulk(kind) | Policy::Shared(kind) = policy { kind } else { Kind::INDEXED };
         Ok(Self {
             context,
             policy,
             buffer: Buffer::new(context.job.buffer_bytes / share),
             stored,
             seams: Seams::default(),
-            layout: Layout::read(context, if let Policy::Bulk(kind) = policy { kind } else { Kind::INDEXED }).await?,
+            layout: Layout::read(context, kind).await?,
             commits_since_compaction: 0,
             weight,
             trace_weight: if feed.has_traces() { 2 * weight } else { 0 },
@@ -135,7 +143,7 @@ impl<'a> Pipeline<'a> {
 
     /// Holds a range's last block to a second answer, as its successor would.
     pub(super) fn expect_hash(&mut self, block: u64, hash: B256) -> Result<()> {
-        self.seams.claim(block + 1, hash).map_err(|seam| broken(self.context.source, seam))
+        self.seams.claim(block + 1, hash).map_err(|seam| seam.blaming(self.context.source))
     }
 
     /// Stores what is missing of `wanted`, counting it under `mode`.
@@ -149,18 +157,8 @@ impl<'a> Pipeline<'a> {
         let unfetched = missing.into_iter().map(|gap| (gap.start, gap.end)).collect();
         let mut run = Run { wanted, unfetched, claimed: self.stored.clone(), ..Run::default() };
 
-        let mut outcome = self.drive(&mut run, mode).await;
-        // Writers are seen to their end, so that the ledger is settled, and so that the error that explains the
-        // others, such as a full disk, is the one reported.
-        run.fetches.abort_all();
-        while let Some(written) = run.writes.join_next().await {
-            match joined(written) {
-                Ok((blocks, tally)) => self.context.progress.stored(mode, &tally, blocks),
-                Err(error) if outcome.as_ref().is_err_and(SyncError::is_passing) => outcome = Err(error),
-                Err(_) => {}
-            }
-        }
-        outcome?;
+        let outcome = self.drive(&mut run, mode).await;
+        self.finish_writes(&mut run, mode, outcome).await?;
         if !run.seals.is_empty() {
             self.context.progress.enter(Stage::Indexing);
         }
@@ -170,39 +168,65 @@ impl<'a> Pipeline<'a> {
         Ok(())
     }
 
+    /// Writers are seen to their end, so that the ledger is settled, and so that the error that explains the others,
+    /// such as a full disk, is the one reported.
+    async fn finish_writes(&self, run: &mut Run, mode: Mode, mut outcome: Result<()>) -> Result<()> {
+        run.fetches.abort_all();
+        while let Some(written) = run.writes.join_next().await {
+            match joined(written) {
+                Ok((blocks, tally)) => self.context.progress.stored(mode, &tally, blocks),
+                Err(error) if outcome.as_ref().is_err_and(SyncError::is_passing) => outcome = Err(error),
+                Err(_) => {}
+            }
+        }
+        outcome
+    }
+
     async fn drive(&mut self, run: &mut Run, mode: Mode) -> Result<()> {
         self.start_seals(run);
         loop {
-            self.start_fetches(run).await?;
-            self.start_writes(run)?;
-            if !matches!(self.policy, Policy::Backfill(_)) {
-                let metrics = self.context.progress.metrics();
-                metrics.set_buffer(self.buffer.used(), self.buffer.capacity());
-                metrics.set_slots(Work::Fetch, self.lookahead);
-            }
-            if run.fetches.is_empty() && run.writes.is_empty() {
+            self.start_work(run).await?;
+            if run.is_idle() {
                 assert!(
                     run.unfetched.is_empty() && run.queue.is_empty(),
                     "the lowest missing block can always proceed"
                 );
                 return Ok(());
             }
-            tokio::select! {
-                Some(written) = run.writes.join_next() => {
-                    let (blocks, tally) = joined(written)?;
-                    self.context.progress.stored(mode, &tally, blocks.clone());
-                    self.compact_ledger(&blocks).await?;
-                    self.stored.insert(blocks);
-                    self.start_seals(run);
-                }
-                Some(fetched) = run.fetches.join_next() => {
-                    let (blocks, fetched) = joined(fetched);
-                    self.accept(run, &blocks, fetched)?;
-                }
-                Some(sealed) = run.seals.join_next() => joined(sealed)?,
-                () = tokio::time::sleep(queue::LONGEST_WAIT / 10), if !run.queue.is_empty() => {}
-            }
+            self.take_result(run, mode, std::future::pending()).await?;
         }
+    }
+
+    async fn start_work(&mut self, run: &mut Run) -> Result<()> {
+        self.start_fetches(run).await?;
+        self.start_writes(run)?;
+        if !matches!(self.policy, Policy::Backfill(_)) {
+            let metrics = self.context.progress.metrics();
+            metrics.set_buffer(self.buffer.used(), self.buffer.capacity());
+            metrics.set_slots(Work::Fetch, self.lookahead);
+        }
+        Ok(())
+    }
+
+    /// Waits for a fetch, a write or a seal to end, but no longer than `until`.
+    async fn take_result(&mut self, run: &mut Run, mode: Mode, until: impl Future<Output = ()>) -> Result<()> {
+        tokio::select! {
+            Some(written) = run.writes.join_next() => {
+                let (blocks, tally) = joined(written)?;
+                self.context.progress.stored(mode, &tally, blocks.clone());
+                self.compact_ledger(&blocks).await?;
+                self.stored.insert(blocks);
+                self.start_seals(run);
+            }
+            Some(fetched) = run.fetches.join_next() => {
+                let (blocks, fetched) = joined(fetched);
+                self.accept(run, &blocks, fetched)?;
+            }
+            Some(sealed) = run.seals.join_next() => joined(sealed)?,
+            () = tokio::time::sleep(queue::LONGEST_WAIT / 10), if !run.queue.is_empty() => {}
+            () = until => {}
+        }
+        Ok(())
     }
 
     async fn start_fetches(&mut self, run: &mut Run) -> Result<()> {
@@ -210,10 +234,9 @@ impl<'a> Pipeline<'a> {
             && let Some((&start, &gap_end)) = run.unfetched.first_key_value()
         {
             let partition = self.layout.provide(start, self.weight).await?;
-            let weight = self.weight + self.trace_weight;
-            let most = (self.bytes_per_fetch() / weight.max(1)) as u64;
-            let blocks = start..self.feed.end_of_fetch(&(start..gap_end.min(partition.end).min(start + most.max(1))));
-            let Some(reservation) = self.buffer.try_reserve(start, weight * blocks.clone().count()) else { break };
+            let blocks = start..self.end_of_fetch(&(start..gap_end.min(partition.end)));
+            let size = (self.weight + self.trace_weight) * blocks.clone().count();
+            let Some(reservation) = self.buffer.try_reserve(start, size) else { break };
             run.unfetched.remove(&start);
             if blocks.end < gap_end {
                 run.unfetched.insert(blocks.end, gap_end);
@@ -222,6 +245,11 @@ impl<'a> Pipeline<'a> {
             run.fetches.spawn(async { (blocks, fetching.await) }.in_current_span());
         }
         Ok(())
+    }
+
+    fn end_of_fetch(&self, blocks: &Blocks) -> u64 {
+        let most = (self.bytes_per_fetch() / (self.weight + self.trace_weight).max(1)) as u64;
+        self.feed.end_of_fetch(&(blocks.start..blocks.end.min(blocks.start + most.max(1))))
     }
 
     fn bytes_per_fetch(&self) -> usize {
@@ -240,7 +268,7 @@ impl<'a> Pipeline<'a> {
         let fetched = fetched?;
         let Segment { parent_hash, last_hash, .. } = fetched.segment;
         if !matches!(self.policy, Policy::Backfill(_)) {
-            self.seams.join(blocks, parent_hash, last_hash).map_err(|seam| broken(self.context.source, seam))?;
+            self.seams.join(blocks, parent_hash, last_hash).map_err(|seam| seam.blaming(self.context.source))?;
         }
         self.weight = (3 * self.weight + (fetched.json_bytes - fetched.trace_bytes) / count) / 4;
         self.trace_weight = (3 * self.trace_weight + fetched.trace_bytes / count) / 4;
@@ -303,9 +331,7 @@ impl<'a> Pipeline<'a> {
         {
             let share = partition.blocks.start.max(run.wanted.start)..partition.blocks.end.min(run.wanted.end);
             if self.stored.missing(&share).is_empty() {
-                let (session, indexes) = (Arc::clone(self.context.session), Arc::clone(&self.context.indexes));
-                let full = partition.clone();
-                run.seals.spawn(async move { Ok(session.seal(&full, &indexes, is_last).await?) }.in_current_span());
+                run.start_seal(self.context, partition.clone(), is_last);
                 partition.state = PartitionState::Sealed;
             }
         }
@@ -341,10 +367,6 @@ fn tally(fetched: &[Fetched]) -> Tally {
         tally.json_bytes += *json_bytes as u64;
     }
     tally
-}
-
-fn broken(source: &Source, Broken(block): Broken) -> SyncError {
-    SyncError::BrokenLink { block, endpoint: source.name() }
 }
 
 fn joined<T>(task: std::result::Result<T, JoinError>) -> T {
