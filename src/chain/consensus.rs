@@ -2,9 +2,9 @@
 
 use alloy_primitives::{Address, B256, Bloom, BloomInput, U256, keccak256};
 use alloy_rlp::{BufMut, EMPTY_STRING_CODE, Encodable};
-use alloy_trie::root::{ordered_trie_root_encoded, ordered_trie_root_with_encoder};
+use alloy_trie::root::ordered_trie_root_with_encoder;
 
-use super::{Header, Log, Receipt, Signature, Transaction, TransactionType, Withdrawal, family};
+use super::{Header, Log, Receipt, Signature, Transaction, TransactionType, Withdrawal, family, trie::root_of_list};
 
 /// The hash of an empty list of uncles.
 pub const NO_UNCLES: B256 = alloy_primitives::b256!("1dcc4de8dec75d7aab85b567b6ccd41ad312451b948a7413f0a142fd40d49347");
@@ -126,32 +126,44 @@ fn envelope(tx: &Transaction, ending: impl FnOnce(&mut Vec<u8>)) -> Vec<u8> {
 }
 
 pub fn transactions_root(envelopes: &[Vec<u8>]) -> B256 {
-    ordered_trie_root_encoded(envelopes)
+    root_of_list(envelopes)
 }
 
 pub fn receipts_root(transactions: &[Transaction], receipts: &[Receipt]) -> B256 {
-    let pairs: Vec<_> = transactions.iter().zip(receipts).collect();
-    ordered_trie_root_with_encoder(&pairs, |&(tx, receipt), out| {
-        if tx.kind != TransactionType::LEGACY {
-            out.push(tx.kind.0);
+    root_of_list(
+        &transactions.iter().zip(receipts).map(|(tx, receipt)| encode_receipt(tx, receipt)).collect::<Vec<_>>(),
+    )
+}
+
+fn encode_receipt(tx: &Transaction, receipt: &Receipt) -> Vec<u8> {
+    let logs_length: usize = receipt.logs.iter().map(|log| log_header(log).length_with_payload()).sum();
+    let mut out = Vec::with_capacity(logs_length + 384);
+    if tx.kind != TransactionType::LEGACY {
+        out.push(tx.kind.0);
+    }
+    list(&mut out, |out| {
+        match receipt.state_root {
+            Some(root) => root.encode(out),
+            None => receipt.status.unwrap_or_default().encode(out),
         }
-        list(out, |out| {
-            match receipt.state_root {
-                Some(root) => root.encode(out),
-                None => receipt.status.unwrap_or_default().encode(out),
-            }
-            // The root covers the logs themselves, so the node's bloom can be taken on trust: a wrong one fails too.
-            put!(out; receipt.cumulative_gas_used, receipt.logs_bloom.unwrap_or_else(|| bloom(&receipt.logs)));
-            list_of(out, &receipt.logs, |log, out| {
-                list(out, |out| {
-                    log.address.encode(out);
-                    alloy_rlp::encode_list::<_, B256>(&log.topics, out);
-                    log.data[..].encode(out);
-                });
-            });
-            family::put_receipt_ending(tx, receipt, out);
-        });
-    })
+        // The root covers the logs themselves, so the node's bloom can be taken on trust: a wrong one fails too.
+        put!(out; receipt.cumulative_gas_used, receipt.logs_bloom.unwrap_or_else(|| bloom(&receipt.logs)));
+        alloy_rlp::Header { list: true, payload_length: logs_length }.encode(out);
+        for log in &receipt.logs {
+            log_header(log).encode(out);
+            log.address.encode(out);
+            alloy_rlp::encode_list::<_, B256>(&log.topics, out);
+            log.data[..].encode(out);
+        }
+        family::put_receipt_ending(tx, receipt, out);
+    });
+    out
+}
+
+/// Logs are most of a block's bytes, and cheaper to measure than to move.
+fn log_header(log: &Log) -> alloy_rlp::Header {
+    let payload_length = log.address.length() + alloy_rlp::list_length::<_, B256>(&log.topics) + log.data[..].length();
+    alloy_rlp::Header { list: true, payload_length }
 }
 
 pub fn withdrawals_root(withdrawals: &[Withdrawal]) -> B256 {

@@ -1,10 +1,10 @@
 //! Recomputes a block's hashes, each on its own. Which of them must match is for the caller to say.
 
-use alloy_primitives::{B256, keccak256};
+use alloy_primitives::B256;
 
 use super::{
     Block, Check, Extra, Failure, Family, Oddity, Profile, Receipt, Transaction, consensus, failure::ensure, family,
-    signature,
+    keccak::keccak256_each, signature,
 };
 
 /// Header fields that nodes compute from others, and so that cannot be why a hash differs.
@@ -71,8 +71,9 @@ impl<'a> Hashes<'a> {
     }
 
     pub(super) fn transaction_hashes(&self) -> Result<(), Failure> {
-        for (index, (tx, envelope)) in self.known() {
-            let hash = keccak256(envelope);
+        let hashes = keccak256_each(&self.envelopes);
+        for (index, (tx, _)) in self.known() {
+            let hash = hashes[index];
             if hash != tx.hash {
                 // Elsewhere transactions have fields of their own as a matter of course.
                 let unknown = unknown_fields(&tx.extra, |_| !self.profile.is_ethereum);

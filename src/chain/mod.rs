@@ -8,6 +8,7 @@ mod extra;
 mod failure;
 mod family;
 mod hashes;
+mod keccak;
 mod level;
 mod logs;
 mod profile;
@@ -17,6 +18,7 @@ pub mod signature;
 mod structure;
 pub mod trace;
 pub mod transfer;
+mod trie;
 mod verify;
 mod weights;
 
