@@ -208,6 +208,11 @@ impl Session {
         self.connections
     }
 
+    /// Whether one more index build would have to wait its turn.
+    pub fn are_builds_busy(&self) -> bool {
+        self.builds.available_permits() == 0
+    }
+
     /// Resolves when the lock is gone, and with it the right to write.
     pub async fn lost(&self) -> StoreError {
         let _closed = self.closed.clone().changed().await;

@@ -12,7 +12,7 @@ use crate::{chain::PlacedLog, dataset::Segment, runtime::Reservation};
 
 /// Of rows. Below this, a transaction's round trips show in the total.
 const WORTHWHILE_BATCH: usize = 4 << 20;
-const LARGEST_BATCH: usize = 16 << 20;
+pub(super) const LARGEST_BATCH: usize = 16 << 20;
 pub(super) const LONGEST_WAIT: Duration = Duration::from_millis(500);
 
 pub(super) struct Fetched {
@@ -38,6 +38,11 @@ impl WriteQueue {
 
     pub(super) fn is_empty(&self) -> bool {
         self.0.is_empty()
+    }
+
+    /// The bytes of all its rows.
+    pub(super) fn size(&self) -> usize {
+        self.0.values().map(|fetched| fetched.segment.size()).sum()
     }
 
     /// The lowest run that is worth writing, or with `is_urgent` the lowest at all. It must start at `from`, if given.

@@ -186,7 +186,7 @@ impl<'a> Pipeline<'a> {
         self.start_seals(run);
         loop {
             self.start_work(run).await?;
-            if run.is_idle() {
+            if run.is_idle() && (run.unfetched.is_empty() || run.seals.is_empty()) {
                 assert!(
                     run.unfetched.is_empty() && run.queue.is_empty(),
                     "the lowest missing block can always proceed"
@@ -223,14 +223,14 @@ impl<'a> Pipeline<'a> {
                 self.accept(run, &blocks, fetched)?;
             }
             Some(sealed) = run.seals.join_next() => joined(sealed)?,
-            () = tokio::time::sleep(queue::LONGEST_WAIT / 10), if !run.queue.is_empty() => {}
+            () = tokio::time::sleep(queue::LONGEST_WAIT / 10), if !run.queue.is_empty() || !run.seals.is_empty() => {}
             () = until => {}
         }
         Ok(())
     }
 
     async fn start_fetches(&mut self, run: &mut Run) -> Result<()> {
-        while run.fetches.len() < self.lookahead
+        while self.has_room(run)
             && let Some((&start, &gap_end)) = run.unfetched.first_key_value()
         {
             let partition = self.layout.provide(start, self.weight).await?;
@@ -245,6 +245,17 @@ impl<'a> Pipeline<'a> {
             run.fetches.spawn(async { (blocks, fetching.await) }.in_current_span());
         }
         Ok(())
+    }
+
+    fn has_room(&self, run: &Run) -> bool {
+        run.fetches.len() < self.lookahead && !self.is_ahead_of_server(run)
+    }
+
+    /// Then more blocks would only fill the memory, or push unsealed partitions out of the server's cache.
+    fn is_ahead_of_server(&self, run: &Run) -> bool {
+        let session = self.context.session;
+        !run.writes.is_empty() && run.queue.size() > session.writers() * queue::LARGEST_BATCH
+            || run.seals.len() > 1 && session.are_builds_busy()
     }
 
     fn end_of_fetch(&self, blocks: &Blocks) -> u64 {
@@ -272,7 +283,7 @@ impl<'a> Pipeline<'a> {
         }
         self.weight = (3 * self.weight + (fetched.json_bytes - fetched.trace_bytes) / count) / 4;
         self.trace_weight = (3 * self.trace_weight + fetched.trace_bytes / count) / 4;
-        if !cpu::is_saturated() && self.lookahead < self.feed.most_fetches() {
+        if !cpu::is_saturated() && !self.is_ahead_of_server(run) && self.lookahead < self.feed.most_fetches() {
             self.lookahead += 1;
         }
         run.queue.push(fetched);

@@ -54,7 +54,7 @@ impl Pipeline<'_> {
     async fn drive_shared(&mut self, run: &mut Run, share: &mut Share) -> Result<()> {
         loop {
             self.start_work(run).await?;
-            if !share.is_starved && run.unfetched.is_empty() && run.fetches.len() < self.lookahead {
+            if !share.is_starved && run.unfetched.is_empty() && self.has_room(run) {
                 self.claim_blocks(run, share).await?;
                 continue;
             }
