@@ -55,6 +55,20 @@ impl SyntheticChain {
         Self { blocks }
     }
 
+    /// Grown by a block for each input, which its only transaction carries.
+    pub fn carrying(&self, inputs: impl IntoIterator<Item = Vec<u8>>) -> Self {
+        let mut blocks = self.blocks.clone();
+        for input in inputs {
+            let mut block = draft(blocks.len() as u64, 1, 0);
+            let (tx, receipt) = (&mut block.transactions[0], &mut block.receipts[0]);
+            transactions::replace_input(tx, receipt, input);
+            block.header.transactions_root = consensus::transactions_root(&[consensus::encode_transaction(tx)]);
+            link(&mut block, blocks.last());
+            blocks.push(Arc::new(block));
+        }
+        Self { blocks }
+    }
+
     pub fn length(&self) -> u64 {
         self.blocks.len() as u64
     }

@@ -11,6 +11,7 @@ mod transactions;
 pub use blocks::SyntheticChain;
 pub use node::{Node, serve};
 pub use recording::Recording;
+pub use transactions::contract_address;
 
 pub const CHAIN_ID: u64 = 7_357_001;
 /// About as many as mainnet's blocks have.

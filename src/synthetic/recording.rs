@@ -17,7 +17,7 @@ use super::{
     blocks::{draft, link},
     json, node,
 };
-use crate::chain::Block;
+use crate::chain::{Block, Header};
 
 /// Only this many whole blocks are in memory beside the JSON.
 const AT_ONCE: u64 = 64;
@@ -27,6 +27,7 @@ pub struct Recording {
     /// Knows only the headers, and answers the calls that need no more.
     headers: Node,
     rendered: Vec<Rendered>,
+    is_compressed: bool,
 }
 
 struct Rendered {
@@ -37,21 +38,42 @@ struct Rendered {
 impl Recording {
     /// Of the chain that [`SyntheticChain::generate`] gives.
     pub fn generate(length: u64, transactions: usize) -> Self {
+        Self::record(length, false, |number| draft(number, transactions, 0))
+    }
+
+    /// The same in a fraction of the memory, for which the node pays with each answer.
+    pub fn compressed(length: u64, transactions: usize) -> Self {
+        Self::record(length, true, |number| draft(number, transactions, 0))
+    }
+
+    pub fn of(chain: &SyntheticChain) -> Self {
+        Self::record(chain.length(), false, |number| Block::clone(&chain.blocks[number as usize]))
+    }
+
+    fn record(length: u64, is_compressed: bool, draft: impl Fn(u64) -> Block + Sync) -> Self {
         let (mut headers, mut rendered) = (SyntheticChain::default(), Vec::new());
         while headers.length() < length {
             let numbers = headers.length()..length.min(headers.length() + AT_ONCE);
-            let mut blocks: Vec<Block> = numbers.into_par_iter().map(|n| draft(n, transactions, 0)).collect();
+            let mut blocks: Vec<Block> = numbers.into_par_iter().map(&draft).collect();
             for block in &mut blocks {
                 link(block, headers.blocks.last());
                 let header = Block { hash: block.hash, header: block.header.clone(), ..Block::default() };
                 headers.blocks.push(Arc::new(header));
             }
             rendered.par_extend(blocks.into_par_iter().map(|block| Rendered {
-                block: render(|out| json::block(&block, true, out)),
-                receipts: render(|out| json::receipts(&block, out)),
+                block: render(is_compressed, |out| json::block(&block, true, out)),
+                receipts: render(is_compressed, |out| json::receipts(&block, out)),
             }));
         }
-        Self { headers: Node::new(headers), rendered }
+        Self { headers: Node::new(headers), rendered, is_compressed }
+    }
+
+    pub fn length(&self) -> u64 {
+        self.rendered.len() as u64
+    }
+
+    pub fn header(&self, number: usize) -> Header {
+        self.headers.chain().blocks[number].header.clone()
     }
 
     pub fn router(self: Arc<Self>) -> Router {
@@ -64,7 +86,7 @@ impl Recording {
     }
 
     /// In pieces, so that nothing is copied on the way to the socket.
-    fn respond(&self, request: &Value) -> Vec<Bytes> {
+    pub fn respond(&self, request: &Value) -> Vec<Bytes> {
         let Some(calls) = request.as_array() else { return self.answer(request) };
         let answers: Vec<_> = calls.iter().map(|call| self.answer(call)).collect();
         [vec!["[".into()], answers.join(&Bytes::from(",")), vec!["]".into()]].concat()
@@ -78,15 +100,23 @@ impl Recording {
             (Some("eth_getBlockReceipts"), Some(rendered)) => &rendered.receipts,
             _ => return vec![self.headers.respond(call).into()],
         };
-        vec![node::opening(&call["id"]).into(), result.clone(), "}".into()]
+        let result = match self.is_compressed {
+            true => snap::raw::Decoder::new().decompress_vec(result).expect("it was compressed here").into(),
+            false => result.clone(),
+        };
+        vec![node::opening(&call["id"]).into(), result, "}".into()]
     }
 }
 
-fn render(write: impl FnOnce(&mut String)) -> Bytes {
+fn render(is_compressed: bool, write: impl FnOnce(&mut String)) -> Bytes {
     let mut text = String::new();
     write(&mut text);
-    // A string that has grown holds up to twice its length.
-    Bytes::copy_from_slice(text.as_bytes())
+    let bytes = match is_compressed {
+        true => snap::raw::Encoder::new().compress_vec(text.as_bytes()).expect("a block is far below 4 GiB"),
+        false => text.into_bytes(),
+    };
+    // A buffer that has grown holds up to twice its length.
+    Bytes::copy_from_slice(&bytes)
 }
 
 #[cfg(test)]
@@ -98,13 +128,17 @@ mod tests {
     #[test]
     fn a_recording_gives_the_blocks_and_receipts_that_the_node_gives() {
         let length = AT_ONCE + 2;
-        let (recording, node) = (Recording::generate(length, 1), Node::new(SyntheticChain::generate(length, 1)));
+        let node = Node::new(SyntheticChain::generate(length, 1));
+        let recordings =
+            [Recording::generate(length, 1), Recording::compressed(length, 1), Recording::of(&node.chain())];
         let calls = |number: u64| {
             ["eth_getBlockByNumber", "eth_getBlockReceipts", "eth_chainId"]
                 .map(|method| json!({"id": number, "method": method, "params": [format!("{number:#x}"), true]}))
         };
         for request in [(0..=length).flat_map(calls).collect(), calls(1)[0].clone(), json!([])] {
-            assert_eq!(recording.respond(&request).concat(), node.respond(&request).as_bytes());
+            for recording in &recordings {
+                assert_eq!(recording.respond(&request).concat(), node.respond(&request).as_bytes());
+            }
         }
     }
 }

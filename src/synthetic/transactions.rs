@@ -35,7 +35,12 @@ pub(super) fn account(rng: &mut Rng) -> &'static Account {
 }
 
 fn contract(rng: &mut Rng) -> Address {
-    Address::from_word(keccak256(format!("contract {}", popular(rng, CONTRACTS))))
+    contract_address(popular(rng, CONTRACTS))
+}
+
+/// The lower the number, the busier the contract.
+pub fn contract_address(number: usize) -> Address {
+    Address::from_word(keccak256(format!("contract {number}")))
 }
 
 fn random_word(rng: &mut Rng) -> B256 {
@@ -103,6 +108,14 @@ pub(super) fn generate(rng: &mut Rng, nonce: u64, base_fee: U256) -> (Transactio
         ..Receipt::default()
     };
     (tx, receipt)
+}
+
+pub(super) fn replace_input(tx: &mut Transaction, receipt: &mut Receipt, input: Vec<u8>) {
+    let sender = account(&mut Rng::with_seed(tx.nonce.wrapping_to()));
+    (tx.from, tx.input) = (sender.address, input);
+    sign(tx, &sender.key);
+    (receipt.transaction_hash, receipt.from) = (tx.hash, Some(tx.from));
+    receipt.contract_address = consensus::contract_address(tx);
 }
 
 fn act(rng: &mut Rng, tx: &mut Transaction) -> Vec<Log> {
