@@ -79,12 +79,13 @@ impl Verifier {
     fn prove(&self, rules: Rules, block: &Block) -> Result<(Level, Option<Failure>), Failure> {
         let (hashes, is_lenient) = (Hashes::of(&self.profile, block), self.level == Level::Lenient);
         let is_excused = |failure: &Failure| is_lenient && failure.check == Check::KnownFormat;
+        let known_types = hashes.known_types();
+        let are_known = known_types.is_ok();
         let mut proof = Proof { rules, lapse: None };
         proof.demand(Rule::BlockHash, || hashes.header(), is_excused)?;
         // Other chains add types at any time. On Ethereum a new one is a fork, which may change any rule.
-        proof.demand(Rule::KnownTypes, || hashes.known_types(), |_| is_lenient || !self.profile.is_ethereum)?;
+        proof.demand(Rule::KnownTypes, || known_types, |_| is_lenient || !self.profile.is_ethereum)?;
         proof.demand(Rule::TransactionHashes, || hashes.transaction_hashes(), is_excused)?;
-        let are_known = hashes.known_types().is_ok();
         if are_known && proof.rules.has(Rule::TransactionHashes) {
             proof.demand(Rule::TransactionsRoot, || hashes.transactions_root(), |_| false)?;
         }

@@ -21,7 +21,7 @@ use crate::{
     runtime::{Reservation, cpu},
     source::{
         Source,
-        rpc::{FilteredLogs, HEAVY, RpcError, Tracing},
+        rpc::{FilteredLogs, RpcError, Tracing, split_above},
     },
     store::{Session, StoreError, TableState},
 };
@@ -172,7 +172,7 @@ impl Feed {
                     Box::new(move || feed.derive(Segment::empty(blocks), borrowed(&logs)))
                 }
                 Origin::StoredLogs(session) => {
-                    let most = if blocks.end - blocks.start > 1 { HEAVY } else { usize::MAX };
+                    let most = split_above(blocks.clone().count());
                     let rows = session
                         .stored_logs(&blocks, &self.decoder.filters(blocks.end), most, &reservation)
                         .await?

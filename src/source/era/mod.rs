@@ -20,7 +20,7 @@ use std::sync::Arc;
 pub use error::ArchiveError;
 pub use store::Location;
 
-use super::rpc::HEAVY;
+use super::rpc::split_above;
 use crate::{
     chain::{Blocks, Head, Level, Profile, Verified, Verifier},
     observe::Metrics,
@@ -131,7 +131,7 @@ impl Archive {
         if checksums == Checksums::Honoured {
             file.check_sum().await?;
         }
-        let most = if blocks.end - blocks.start > 1 { HEAVY } else { usize::MAX };
+        let most = split_above(blocks.clone().count());
         let size = file.size_of(&blocks);
         if size > most {
             return Ok(None);

@@ -111,7 +111,7 @@ impl Dispatcher {
                 if let Some(resume_at) = resume_at {
                     tokio::time::sleep_until(resume_at).await;
                 }
-                self.endpoints.slot(allowance.reservation.first_block(), waiting, &next_route).await
+                self.endpoints.slot(allowance.reservation().first_block(), waiting, &next_route).await
             };
             tokio::select! {
                 biased;
@@ -181,7 +181,7 @@ impl Dispatcher {
                     metrics.on_cpu(move || read(response, count)).await
                 };
                 if decoded.is_err() {
-                    allowance.reservation.discard(length);
+                    allowance.reservation().discard(length);
                 }
                 decoded
             }

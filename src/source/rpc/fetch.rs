@@ -17,9 +17,6 @@ use crate::{
     runtime::Reservation,
 };
 
-/// Several blocks that turn out larger than this are split, so that a jump in weight cannot overrun the buffer.
-pub const HEAVY: usize = 32 << 20;
-
 /// What became of one block, and which endpoints had a hand in it.
 pub(super) struct Attempt<T> {
     pub(super) number: u64,
@@ -31,7 +28,7 @@ impl RpcSource {
     /// Every one of the `blocks`, in order. Their JSON's size stays filled in the reservation.
     pub async fn fetch(&self, blocks: Blocks, reservation: &Reservation) -> Result<Vec<Verified>, RpcError> {
         let mut wanted: Vec<u64> = blocks.collect();
-        let allowance = Allowance { reservation, split_above: if wanted.len() > 1 { HEAVY } else { usize::MAX } };
+        let allowance = Allowance::for_blocks(wanted.len(), reservation);
         let mut verified = Vec::with_capacity(wanted.len());
         let mut retries = Retries::default();
         loop {
@@ -66,10 +63,9 @@ impl RpcSource {
 
     /// The mean size of these blocks' JSON. Whatever is wrong with them is left for the sync to find.
     pub async fn sample_weight(&self, numbers: &[u64]) -> Result<usize, RpcError> {
-        let reservation = Reservation::unbounded(0);
-        self.attempt(numbers, &BTreeSet::new(), &Allowance { reservation: &reservation, split_above: usize::MAX })
-            .await?;
-        Ok(reservation.filled() / numbers.len().max(1))
+        let allowance = Allowance::unbounded();
+        self.attempt(numbers, &BTreeSet::new(), &allowance).await?;
+        Ok(allowance.reservation().filled() / numbers.len().max(1))
     }
 
     /// Asks once for each block.

@@ -6,10 +6,7 @@ use std::{
 };
 
 use super::{OUTAGE, Rejection, RpcError, RpcSource, fetch::Attempt, http::Allowance};
-use crate::{
-    chain::Verified,
-    runtime::{Backoff, Reservation},
-};
+use crate::{chain::Verified, runtime::Backoff};
 
 /// How far a probe looks for a block with transactions. An empty one proves nothing about receipts or bodies.
 const LOOKAHEAD: [u64; 3] = [1, 4, 16];
@@ -102,7 +99,7 @@ impl RpcSource {
 
     /// What the first block that is not empty shows, at whichever endpoint has it.
     async fn look(&self, sought: Sought, numbers: &[u64]) -> Result<Probe, RpcError> {
-        let allowance = Allowance { reservation: &Reservation::unbounded(0), split_above: usize::MAX };
+        let allowance = Allowance::unbounded();
         let mut suspects = BTreeSet::new();
         let began = Instant::now();
         loop {

@@ -18,11 +18,39 @@ const SLOWEST_BYTES_PER_SECOND: f64 = 8192.0;
 const SMALLEST_PIECE: usize = 64 << 10;
 const LARGEST_PIECE: usize = 8 << 20;
 
+/// The size past which work on so many blocks is split, so that a jump in weight cannot overrun the buffer.
+pub fn split_above(blocks: usize) -> usize {
+    if blocks > 1 { 32 << 20 } else { usize::MAX }
+}
+
 /// The memory that a piece of work may fill with replies.
 pub(super) struct Allowance<'a> {
-    pub(super) reservation: &'a Reservation,
+    room: Room<'a>,
     /// Past this total, the work should be split rather than read on.
-    pub(super) split_above: usize,
+    split_above: usize,
+}
+
+enum Room<'a> {
+    InBuffer(&'a Reservation),
+    Apart(Reservation),
+}
+
+impl<'a> Allowance<'a> {
+    pub(super) fn for_blocks(count: usize, reservation: &'a Reservation) -> Self {
+        Self { room: Room::InBuffer(reservation), split_above: split_above(count) }
+    }
+
+    /// For one-off requests outside the pipeline.
+    pub(super) fn unbounded() -> Self {
+        Self { room: Room::Apart(Reservation::unbounded(0)), split_above: usize::MAX }
+    }
+
+    pub(super) fn reservation(&self) -> &Reservation {
+        match &self.room {
+            Room::InBuffer(reservation) => reservation,
+            Room::Apart(reservation) => reservation,
+        }
+    }
 }
 
 pub(super) enum Interrupted {
@@ -122,15 +150,15 @@ pub(super) async fn post(
             let next = timeout(silence.min(deadline - Instant::now()), response.chunk());
             let Some(chunk) = next.await.map_err(|_| timed_out())?.map_err(unavailable)? else { return Ok(()) };
             let needed = expected.max(body.len() + chunk.len());
-            if allowance.reservation.filled().saturating_add(needed - filled) > allowance.split_above {
+            if allowance.reservation().filled().saturating_add(needed - filled) > allowance.split_above {
                 return Err(Interrupted::Heavy);
             }
             if needed > LARGEST_REPLY {
                 return Err(Fault::new(FaultKind::Malformed, "it exceeds the limit of 160 MiB").into());
             }
-            if !allowance.reservation.try_fill(needed - filled) {
+            if !allowance.reservation().try_fill(needed - filled) {
                 on_wait();
-                allowance.reservation.fill(needed - filled).await;
+                allowance.reservation().fill(needed - filled).await;
                 deadline = Instant::now() + silence;
             }
             filled = needed;
@@ -139,7 +167,7 @@ pub(super) async fn post(
         }
     };
     if let Err(interrupted) = read.await {
-        allowance.reservation.discard(filled);
+        allowance.reservation().discard(filled);
         return Err(interrupted);
     }
     Ok(Response { status, retry_after, body })

@@ -39,8 +39,8 @@ use tracing::Instrument;
 pub use call::BlockId;
 pub use error::{Rejection, RpcError};
 pub use fault::{Fault, FaultKind};
-pub use fetch::HEAVY;
 pub use heads::Heads;
+pub use http::split_above;
 pub(crate) use http::{client as http_client, retry_after};
 pub use limits::Ceilings;
 pub use logs::FilteredLogs;
@@ -50,7 +50,7 @@ pub use traces::Tracing;
 use crate::{
     chain::{Head, Level, Probe, Profile, Verifier},
     observe::Metrics,
-    runtime::{Reservation, Throttled},
+    runtime::Throttled,
 };
 use call::Call;
 use decode::{Quantity, WireHead};
@@ -228,7 +228,7 @@ async fn ask_one<T: DeserializeOwned + Send + 'static>(
     route: &Route,
     patience: Patience,
 ) -> Result<Answer<T>, RpcError> {
-    let allowance = Allowance { reservation: &Reservation::unbounded(0), split_above: usize::MAX };
+    let allowance = Allowance::unbounded();
     Ok(dispatcher.ask(&[call], route, patience, &allowance).await?.remove(0))
 }
 

@@ -3,10 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{RpcError, RpcSource, endpoints::EndpointId, http::Allowance};
-use crate::{
-    chain::{Probe, Verifier, Weights},
-    runtime::Reservation,
-};
+use crate::chain::{Probe, Verifier, Weights};
 
 /// Of each kind: the next blocks to be loaded, some along the chain, and some ever nearer to the tip.
 const SAMPLES: u64 = 8;
@@ -36,7 +33,7 @@ impl RpcSource {
 
     /// Avoids the endpoints that were `asked`, and adds those that answer.
     async fn examine(&self, numbers: &[u64], asked: &mut BTreeSet<EndpointId>) -> Result<Probe, RpcError> {
-        let allowance = Allowance { reservation: &Reservation::unbounded(0), split_above: usize::MAX };
+        let allowance = Allowance::unbounded();
         let (attempts, profile) = (self.download(numbers, asked, &allowance).await?, self.profile().clone());
         asked.extend(attempts.iter().flat_map(|attempt| &attempt.endpoints));
         for attempt in &attempts {

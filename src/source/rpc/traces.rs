@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{
-    HEAVY, OUTAGE, Rejection, RpcError, RpcSource,
+    OUTAGE, Rejection, RpcError, RpcSource,
     call::{Call, Tracer},
     decode::WireTraces,
     dispatch::{Answer, Patience},
@@ -31,7 +31,7 @@ pub enum Tracing {
 impl RpcSource {
     /// The size of the traces' JSON stays filled in the reservation.
     pub async fn traces(&self, blocks: &[&Block], reservation: &Reservation) -> Result<Tracing, RpcError> {
-        let allowance = Allowance { reservation, split_above: if blocks.len() > 1 { HEAVY } else { usize::MAX } };
+        let allowance = Allowance::for_blocks(blocks.len(), reservation);
         let mut wanted: Vec<&Block> = blocks.iter().copied().filter(|block| block.has_calls()).collect();
         let (mut traced, mut retries) = (Vec::with_capacity(wanted.len()), Retries::default());
         loop {
@@ -64,7 +64,7 @@ impl RpcSource {
 
     /// If no endpoint has either method, what the last of them said.
     pub async fn refusal_to_trace(&self, tip: u64) -> Result<Option<Fault>, RpcError> {
-        let allowance = Allowance { reservation: &Reservation::unbounded(0), split_above: usize::MAX };
+        let allowance = Allowance::unbounded();
         let (endpoints, mut refusal) = (&self.dispatcher.endpoints, None);
         // Each round shows of one endpoint that it lacks a method. The spare ones are for a pause to end.
         for _ in 0..4 * endpoints.ids().len() {
@@ -97,7 +97,7 @@ impl RpcSource {
         allowance: &Allowance<'_>,
         accept: impl Fn(usize, Vec<Trace>) -> Result<T, Rejection>,
     ) -> Result<Vec<Attempt<T>>, RpcError> {
-        let (endpoints, reservation) = (&self.dispatcher.endpoints, allowance.reservation);
+        let (endpoints, reservation) = (&self.dispatcher.endpoints, allowance.reservation());
         let mut attempts: Vec<Option<Attempt<T>>> = numbers.iter().map(|_| None).collect();
         let mut open: Vec<usize> = (0..numbers.len()).collect();
         for tracer in Tracer::BOTH {

@@ -14,7 +14,7 @@ pub(super) use history::Histories;
 use tokio::time::Instant;
 
 use super::{
-    BlockId, FaultKind, HEAVY, OUTAGE, Rejection, RpcError, RpcSource,
+    BlockId, FaultKind, OUTAGE, Rejection, RpcError, RpcSource,
     call::{Call, Scope},
     decode::{FoundLog, Outline, WireFoundLog, WireOutline},
     dispatch::{Answer, Patience},
@@ -76,8 +76,7 @@ impl RpcSource {
         is_final: bool,
         reservation: &Reservation,
     ) -> Result<FilteredLogs, RpcError> {
-        let allowance =
-            Allowance { reservation, split_above: if blocks.end - blocks.start > 1 { HEAVY } else { usize::MAX } };
+        let allowance = Allowance::for_blocks(blocks.clone().count(), reservation);
         let (mut retries, mut down_since) = (Retries::default(), None);
         retries.suspects = self.histories.lacking(blocks.start);
         loop {
@@ -212,7 +211,7 @@ impl Attempt<'_> {
 
     /// For one block with more logs than the node will list, or a node that cannot search by hash.
     async fn through_receipts(&self, block: Blocks, filter: &LogFilter) -> Result<Vec<FoundLog>, RpcError> {
-        let verified = self.source.fetch(block, self.allowance.reservation).await?.remove(0);
+        let verified = self.source.fetch(block, self.allowance.reservation()).await?.remove(0);
         let (block_hash, logs) =
             (verified.block().hash, verified.block().logs().filter(|(_, log)| filter.matches(log)));
         Ok(logs.map(|(place, log)| FoundLog { place, block_hash, is_removed: false, log: log.clone() }).collect())
