@@ -2,7 +2,7 @@
 
 use alloy_primitives::Address;
 
-use super::{Block, Failure, Family, Profile, consensus, failure::ensure};
+use super::{Block, Failure, Profile, consensus, failure::ensure};
 
 /// What a derived value does to the one a node claims.
 #[derive(Clone, Copy, PartialEq)]
@@ -32,7 +32,7 @@ impl Policy {
 /// Of the first `count` transactions.
 pub(super) fn apply(profile: &Profile, policy: Policy, block: &mut Block, count: usize) -> Result<(), Failure> {
     // There a receipt's `blobGasUsed` is its share of the block's data.
-    let has_own_blob_gas = profile.families == [Family::Optimism];
+    let has_own_blob_gas = profile.is_op_stack(block);
     let mut gas_before = 0;
     let pairs = block.transactions.iter_mut().zip(&mut block.receipts).take(count).enumerate();
     for (index, (tx, receipt)) in pairs.filter(|(_, (_, receipt))| !receipt.is_absent) {

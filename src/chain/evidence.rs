@@ -12,7 +12,8 @@ impl Profile {
     pub fn examine(&self, number: u64, mut block: Block) -> Probe {
         // A pruned body looks like a root of another kind, but for the gas.
         let rules = if block.header.gas_used == 0 { Rules::all_but(&[Rule::TransactionsRoot]) } else { Rules::ALL };
-        if block.is_skipped || structure::settle(self, rules, number, &mut block).is_err() {
+        let is_telling = !block.is_skipped && !self.is_beyond_probing(&block);
+        if !is_telling || structure::settle(self, rules, number, &mut block).is_err() {
             return Probe::default();
         }
         let hashes = Hashes::of(self, &block);
@@ -26,10 +27,7 @@ impl Profile {
             true => {}
             false => probe.refuted = probe.refuted.with(Rules::of(&[rule])),
         };
-        // A genesis is often made by other code than the blocks after it.
-        if number > 0 {
-            note(Rule::BlockHash, hashes.header().is_ok(), true);
-        }
+        note(Rule::BlockHash, hashes.header().is_ok(), true);
         note(Rule::TransactionHashes, hashes.transaction_hashes().is_ok(), hashes.known().next().is_some());
         note(Rule::WithdrawalsRoot, hashes.withdrawals_root().is_ok(), !block.withdrawals.is_empty());
         note(Rule::KnownTypes, are_known, false);

@@ -23,6 +23,17 @@ impl Profile {
         Err(Failure { check, detail: format!("the header hashes to {hash}, not {}{unknown}", block.hash) })
     }
 
+    /// By the profile, or else by the deposit with which each of its blocks begins.
+    pub(super) fn is_op_stack(&self, block: &Block) -> bool {
+        let family = block.transactions.first().and_then(|tx| Family::of(tx, self.families));
+        self.families == [Family::Optimism] || family == Some(Family::Optimism)
+    }
+
+    /// A genesis is often made by other code than the blocks after it, so a probe of those says nothing of it.
+    pub(super) fn is_beyond_probing(&self, block: &Block) -> bool {
+        self.is_probed() && block.header.number == 0
+    }
+
     /// How many of the block's transactions the roots cover.
     pub(super) fn covered(&self, block: &Block) -> usize {
         let is_state_sync = |tx: &Transaction| tx.kind.is_ethereum() && tx.hash == family::state_sync_hash(block);
@@ -92,10 +103,11 @@ impl<'a> Hashes<'a> {
     }
 
     pub(super) fn withdrawals_root(&self) -> Result<(), Failure> {
-        // The OP Stack has no withdrawals, and since Isthmus keeps a storage root in that field.
-        let family = self.transactions.first().and_then(|tx| Family::of(tx, self.profile.families));
-        let is_op_stack = family == Some(Family::Optimism) || self.profile.families == [Family::Optimism];
-        let expected = self.block.header.withdrawals_root.filter(|_| !is_op_stack).unwrap_or(consensus::EMPTY_ROOT);
+        // The OP Stack has no withdrawals, and since Isthmus keeps a storage root in that field. Its genesis has no
+        // deposit to be known by.
+        let Self { profile, block, .. } = self;
+        let has_none = profile.is_op_stack(block) || profile.is_beyond_probing(block) && block.withdrawals.is_empty();
+        let expected = block.header.withdrawals_root.filter(|_| !has_none).unwrap_or(consensus::EMPTY_ROOT);
         compare(Check::Withdrawals, consensus::withdrawals_root(&self.block.withdrawals), expected)
     }
 

@@ -79,15 +79,17 @@ impl Verifier {
     fn prove(&self, rules: Rules, block: &Block) -> Result<(Level, Option<Failure>), Failure> {
         let (hashes, is_lenient) = (Hashes::of(&self.profile, block), self.level == Level::Lenient);
         let is_excused = |failure: &Failure| is_lenient && failure.check == Check::KnownFormat;
+        let is_own_genesis = self.profile.is_beyond_probing(block);
+        let has_own_roots = is_own_genesis && block.transactions.is_empty();
         let known_types = hashes.known_types();
         let are_known = known_types.is_ok();
         let mut proof = Proof { rules, lapse: None };
-        proof.demand(Rule::BlockHash, || hashes.header(), is_excused)?;
+        proof.demand(Rule::BlockHash, || hashes.header(), |failure| is_own_genesis || is_excused(failure))?;
         // Other chains add types at any time. On Ethereum a new one is a fork, which may change any rule.
         proof.demand(Rule::KnownTypes, || known_types, |_| is_lenient || !self.profile.is_ethereum)?;
         proof.demand(Rule::TransactionHashes, || hashes.transaction_hashes(), is_excused)?;
         if are_known && proof.rules.has(Rule::TransactionHashes) {
-            proof.demand(Rule::TransactionsRoot, || hashes.transactions_root(), |_| false)?;
+            proof.demand(Rule::TransactionsRoot, || hashes.transactions_root(), |_| has_own_roots)?;
         }
         proof.demand(Rule::WithdrawalsRoot, || hashes.withdrawals_root(), |_| false)?;
 
@@ -96,7 +98,11 @@ impl Verifier {
             hashes.bloom_and_gas()?;
             most = Level::RootsExceptReceipts;
         } else if are_known || rules.has(Rule::PlainReceipts) {
-            proof.demand(Rule::ReceiptsRoot, || hashes.receipts_root(), |_| is_lenient && !are_known)?;
+            proof.demand(
+                Rule::ReceiptsRoot,
+                || hashes.receipts_root(),
+                |_| has_own_roots || is_lenient && !are_known,
+            )?;
         }
         let has_senders = self.level == Level::Senders && rules.has(Rule::TransactionHashes) && hashes.senders()?;
         let level = Level::proved_by(proof.rules).meet(most);

@@ -477,3 +477,19 @@ async fn one_match_proves_a_rule_and_no_later_mismatch_lowers_it() {
     db.fast_sync(&all_own.url, 9).exits_with(1).await.says(&["unknown fields (epoch)"]);
     assert_eq!(db.value("SELECT rules_refuted FROM blockhaul_chain").await, "{}");
 }
+
+#[tokio::test]
+async fn the_genesis_of_an_unknown_chain_need_not_follow_the_rules_of_its_later_blocks() {
+    let mut genesis = Block::clone(chain().block(0).unwrap());
+    genesis.header.withdrawals_root = Some(ID);
+    let isthmus = rehashed(genesis);
+    assert_eq!(
+        [UNKNOWN, SEPOLIA].map(|id| level_of(id, Level::Roots, &isthmus)),
+        [Ok("roots"), Err(Check::Withdrawals)]
+    );
+
+    let (db, node) = (Db::new().await, node_with_own_hashes(|number| number == 0).await);
+    db.fast_sync(&node.url, 9).succeeds().await.says(&["block 0 is verified only as `transactions+receipts`"]);
+    assert_eq!(db.value("SELECT rules_refuted FROM blockhaul_chain").await, "{}");
+    db.blockhaul(&["verify"]).succeeds().await;
+}
