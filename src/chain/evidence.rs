@@ -10,8 +10,8 @@ use super::{
 impl Profile {
     /// An incomplete block shows nothing, and neither does a match over no data.
     pub fn examine(&self, number: u64, mut block: Block) -> Probe {
-        // A pruned body looks like a root of another kind, but for the gas.
-        let rules = if block.header.gas_used == 0 { Rules::all_but(&[Rule::TransactionsRoot]) } else { Rules::ALL };
+        // An empty block may have a root of another kind.
+        let rules = Rules::all_but(&[Rule::TransactionsRoot]);
         let is_telling = !block.is_skipped && !self.is_beyond_probing(&block);
         if !is_telling || structure::settle(self, rules, number, &mut block).is_err() {
             return Probe::default();

@@ -34,6 +34,8 @@ pub enum Oddity {
     LogsWithoutTransaction,
     /// A transaction that ran over the block's gas limit is listed, but has no receipt.
     MissingReceipts,
+    /// The header's gas counts messages that are not the EVM's, and that no node lists.
+    GasWithoutTransactions,
     SkippedHeights,
 }
 
@@ -101,8 +103,9 @@ static KNOWN: &[Profile] = &[
     .odd(&[BlockReceipt]),
     chain(59_144, "linea", 256, PROBED),
     chain(534_352, "scroll", 256, Schedule::From(&[(0, BODIES)])).types(&[Family::Scroll]),
-    chain(25, "cronos", 100, Schedule::From(&[(0, Rules::of(&[TransactionHashes]))])).odd(&[MissingReceipts]),
-    chain(314, "filecoin", 900, Schedule::From(&[])).odd(&[SkippedHeights]),
+    chain(25, "cronos", 100, Schedule::From(&[(0, Rules::of(&[TransactionHashes]))]))
+        .odd(&[MissingReceipts, GasWithoutTransactions]),
+    chain(314, "filecoin", 900, Schedule::From(&[])).odd(&[SkippedHeights, GasWithoutTransactions]),
 ];
 
 impl Profile {

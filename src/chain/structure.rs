@@ -5,19 +5,15 @@ use std::collections::HashSet;
 use alloy_primitives::{B256, U256};
 
 use super::{
-    Block, Failure, Oddity, Profile, Receipt, Rule, Rules, Transaction, TransactionType, consensus, failure::ensure,
-    family,
+    Block, Failure, Header, Oddity, Profile, Receipt, Rule, Rules, Transaction, TransactionType, consensus,
+    failure::ensure, family,
 };
 
 /// Checks the block, and rewrites what nodes spell differently into one form, so that every honest node gives the same
 /// rows.
 pub(super) fn settle(profile: &Profile, rules: Rules, number: u64, block: &mut Block) -> Result<(), Failure> {
     ensure!(block.header.number == number, Number, "the node sent block {}", block.header.number);
-    ensure!(
-        !rules.has(Rule::TransactionsRoot) || !lacks_body(block),
-        Completeness,
-        "the header has transactions, but the node sent none"
-    );
+    ensure!(!lacks_body(profile, rules, block), Completeness, "the header has transactions, but the node sent none");
     // The overrun is all that tells a receipt that never was from one that the node has lost.
     if profile.has(Oddity::MissingReceipts) && block.header.gas_used > block.header.gas_limit {
         stand_in_for_missing_receipts(block);
@@ -34,8 +30,13 @@ pub(super) fn settle(profile: &Profile, rules: Rules, number: u64, block: &mut B
     Ok(())
 }
 
-pub(super) fn lacks_body(block: &Block) -> bool {
-    block.transactions.is_empty() && ![consensus::EMPTY_ROOT, B256::ZERO].contains(&block.header.transactions_root)
+/// Where the root is not Ethereum's, the gas still tells a pruned body from an empty one.
+fn lacks_body(profile: &Profile, rules: Rules, block: &Block) -> bool {
+    let Header { transactions_root: root, gas_used, .. } = block.header;
+    let by_root = rules.has(Rule::TransactionsRoot) && root != B256::ZERO;
+    let by_gas = gas_used > 0 && !profile.has(Oddity::GasWithoutTransactions);
+    let may_have_some = root != consensus::EMPTY_ROOT && !profile.is_beyond_probing(block);
+    block.transactions.is_empty() && may_have_some && (by_root || by_gas)
 }
 
 impl Block {

@@ -19,6 +19,8 @@ const UNKNOWN: u64 = 424_242;
 const BASE: u64 = 8453;
 const ARBITRUM: u64 = 42_161;
 const POLYGON: u64 = 137;
+const CELO: u64 = 42_220;
+const CRONOS: u64 = 25;
 const SCROLL: u64 = 534_352;
 
 /// A block and its receipts.
@@ -286,7 +288,7 @@ async fn old_celo_blocks_load_with_their_short_header_and_their_extra_receipt() 
     assert_eq!(level_of(SEPOLIA, Level::Roots, &pair), Err(Check::BlockHash));
     add_receipt(&mut pair.1, json!(ID));
     assert_eq!(level_of(SEPOLIA, Level::Structure, &pair), Err(Check::Completeness));
-    assert_loads(&db, 42_220, &pair, "structure").await;
+    assert_loads(&db, CELO, &pair, "structure").await;
     let own =
         "SELECT count(*) FROM logs, blocks WHERE transaction_hash = hash AND transaction_index = transaction_count";
     assert_eq!(db.value(own).await, plain_block().receipts[0].logs.len().to_string());
@@ -492,4 +494,23 @@ async fn the_genesis_of_an_unknown_chain_need_not_follow_the_rules_of_its_later_
     db.fast_sync(&node.url, 9).succeeds().await.says(&["block 0 is verified only as `transactions+receipts`"]);
     assert_eq!(db.value("SELECT rules_refuted FROM blockhaul_chain").await, "{}");
     db.blockhaul(&["verify"]).succeeds().await;
+}
+
+#[tokio::test]
+async fn a_pruned_body_is_told_by_its_gas_where_the_root_cannot_tell() {
+    let (mut block, _) = json_of(&plain_block());
+    block["transactions"] = json!([]);
+    let mut pair = (block, json!([]));
+    assert_eq!([ARBITRUM, CELO, 324].map(|id| level_of(id, Level::Roots, &pair)), [Err(Check::Completeness); 3]);
+    assert_eq!([CRONOS, 314].map(|id| level_of(id, Level::Roots, &pair)), [Ok("structure"); 2]);
+    pair.0["transactionsRoot"] = json!(consensus::EMPTY_ROOT);
+    assert_eq!(level_of(UNKNOWN, Level::Structure, &pair), Ok("structure"), "the header says that it has none");
+
+    let node = node_of(ARBITRUM, chain().truncated(20), |call, answer| match call.block {
+        Some(..7) if call.is_block() => answer["result"]["transactions"] = json!([]),
+        Some(..7) if call.is_receipts() => answer["result"] = json!([]),
+        _ => {}
+    })
+    .await;
+    Db::new().await.fast_sync(&node.url, 19).succeeds().await.says(&["the data starts at block 7"]);
 }
