@@ -32,7 +32,7 @@ pub enum Oddity {
     BlockReceipt,
     /// A block without transactions may have logs, which only `eth_getLogs` lists.
     LogsWithoutTransaction,
-    /// A transaction that ran over the block's gas limit is listed, but has no receipt.
+    /// One transaction that ran over the block's gas limit is listed, but has no receipt.
     MissingReceipts,
     /// The header's gas counts messages that are not the EVM's, and that no node lists.
     GasWithoutTransactions,

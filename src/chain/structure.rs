@@ -14,11 +14,11 @@ use super::{
 pub(super) fn settle(profile: &Profile, rules: Rules, number: u64, block: &mut Block) -> Result<(), Failure> {
     ensure!(block.header.number == number, Number, "the node sent block {}", block.header.number);
     ensure!(!lacks_body(profile, rules, block), Completeness, "the header has transactions, but the node sent none");
-    // The overrun is all that tells a receipt that never was from one that the node has lost.
-    if profile.has(Oddity::MissingReceipts) && block.header.gas_used > block.header.gas_limit {
+    if profile.has(Oddity::MissingReceipts) {
         stand_in_for_missing_receipts(block);
     }
     receipts_match(profile, block)?;
+    absence_is_normal(block)?;
     // A repeat would surface only when the primary key is built, long after the load.
     let mut indexes = HashSet::new();
     ensure!(block.withdrawals.iter().all(|w| indexes.insert(w.index)), Withdrawals, "a withdrawal index repeats");
@@ -40,6 +40,11 @@ fn lacks_body(profile: &Profile, rules: Rules, block: &Block) -> bool {
 }
 
 impl Block {
+    /// The hash under which nodes know its state sync, unless that is among its transactions.
+    pub fn unlisted_state_sync(&self) -> Option<B256> {
+        Some(family::state_sync_hash(self)).filter(|&hash| self.transactions.last().is_none_or(|tx| tx.hash != hash))
+    }
+
     /// The oddity of which a receipt with this transaction hash is a case, if any.
     pub fn oddity_of_receipt(&self, transaction_hash: B256) -> Option<Oddity> {
         match transaction_hash {
@@ -83,6 +88,27 @@ fn stand_in_for_missing_receipts(block: &mut Block) {
         block.receipts.push(given.next_if(|receipt| receipt.transaction_hash == tx.hash).unwrap_or_else(absent));
     }
     block.receipts.extend(given);
+}
+
+/// No root tells a receipt that never was from one that the node has lost, so the header must bear out that the
+/// transaction did nothing.
+fn absence_is_normal(block: &Block) -> Result<(), Failure> {
+    let Block { header, transactions, receipts, .. } = block;
+    let mut absent = transactions.iter().zip(receipts).filter(|(_, receipt)| receipt.is_absent);
+    let Some((Transaction { hash, gas_limit, .. }, _)) = absent.next() else { return Ok(()) };
+    let more = absent.count();
+    ensure!(more == 0, Completeness, "the node has no receipts for {hash} and {more} more");
+    // Such a transaction is charged all its gas.
+    let gas = receipts.iter().filter_map(|receipt| receipt.gas_used).fold(*gas_limit, u64::saturating_add);
+    let has_overrun = header.gas_used > header.gas_limit && gas <= header.gas_used;
+    ensure!(has_overrun, Completeness, "the node has no receipt for {hash}, which did not overrun the block's gas");
+    let bloom = consensus::bloom(receipts.iter().flat_map(|receipt| &receipt.logs));
+    ensure!(
+        bloom.contains(&header.logs_bloom),
+        Completeness,
+        "the node has no receipt for {hash}, and the header's bloom shows that logs are missing"
+    );
+    Ok(())
 }
 
 /// Leaves each receipt with the one of `status` and `state_root` that the chain hashed.

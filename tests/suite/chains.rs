@@ -1,5 +1,7 @@
 //! What is normal on other chains, on blocks built from their specifications.
 
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
 use alloy_primitives::{Address, B256, Bloom, Bytes, U256, keccak256};
 use alloy_rlp::Encodable;
 use blockhaul::{
@@ -399,19 +401,100 @@ async fn one_transaction_hash_may_be_in_two_blocks() {
     db.blockhaul(&["verify"]).succeeds().await;
 }
 
-#[tokio::test]
-async fn a_transaction_may_lack_its_receipt_on_cronos_alone() {
-    let (db, mut block) = (Db::new().await, plain_block());
+/// Its second transaction ran over the block's limit, was charged all its gas, and has no receipt.
+fn overrun_block() -> Block {
+    let mut block = plain_block();
+    block.transactions[1].gas_limit = block.receipts[1].gas_used.unwrap();
+    block.receipts[1].logs.clear();
+    block.header.logs_bloom = consensus::bloom(block.logs().map(|(_, log)| log));
     block.header.gas_limit = block.header.gas_used - 1;
-    let mut pair = rehashed(block);
-    pair.1.as_array_mut().unwrap().remove(1);
-    assert_loads(&db, 25, &pair, "structure").await;
+    block
+}
+
+#[tokio::test]
+async fn on_cronos_alone_one_transaction_may_lack_its_receipt_if_the_header_bears_that_out() {
+    let without = |block: Block, indexes: &[usize]| {
+        let mut pair = resealed(block);
+        indexes.iter().rev().for_each(|&index| drop(pair.1.as_array_mut().unwrap().remove(index)));
+        pair
+    };
+    let (db, pair) = (Db::new().await, without(overrun_block(), &[1]));
+    assert_loads(&db, CRONOS, &pair, "structure").await;
     let absent =
         "SELECT transaction_index FROM transactions WHERE num_nonnulls(status, gas_used, cumulative_gas_used) = 0";
     assert_eq!(db.rows(absent).await, ["1"]);
     assert_eq!([1, UNKNOWN].map(|id| level_of(id, Level::Structure, &pair)), [Err(Check::Completeness); 2]);
-    pair.0["gasLimit"] = pair.0["gasUsed"].clone();
-    assert_eq!(level_of(25, Level::Roots, &pair), Err(Check::Completeness), "where every transaction fitted");
+
+    type Change = fn(&mut Block);
+    let refused: [(Change, &[usize], _); 4] = [
+        (|block| block.header.gas_limit += 1, &[1], "every transaction fitted"),
+        (|block| block.transactions[1].gas_limit += 1, &[1], "it was not charged all its gas"),
+        (|block| block.header.logs_bloom.m3_2048(&ID[..]), &[1], "logs are missing"),
+        (|block| block.header.logs_bloom = Bloom::ZERO, &[1, 2], "two are missing"),
+    ];
+    for (change, indexes, why) in refused {
+        let mut block = overrun_block();
+        change(&mut block);
+        assert_eq!(level_of(CRONOS, Level::Roots, &without(block, indexes)), Err(Check::Completeness), "{why}");
+    }
+}
+
+#[tokio::test]
+async fn a_receipt_that_cronos_leaves_out_of_the_list_is_asked_for_by_hash() {
+    let node = node_of(CRONOS, chain().truncated(10), |call, answer| {
+        if call.is_receipts() && call.block > Some(0) {
+            answer["result"].as_array_mut().unwrap().remove(0);
+        }
+    })
+    .await;
+    let db = Db::new().await;
+    db.fast_sync(&node.url, 9).succeeds().await;
+    let logs: usize = node.chain().blocks().map(|block| block.logs().count()).sum();
+    let counts = "SELECT count(*) - count(status), (SELECT count(*) FROM logs) FROM transactions";
+    assert_eq!(db.value(counts).await, format!("0|{logs}"));
+}
+
+#[tokio::test]
+async fn a_blocks_own_logs_are_not_lost_when_its_list_of_receipts_fails() {
+    // Block 2 has no transactions, and block 3 has some.
+    let chain = SyntheticChain::generate(3, 0).extended(4, TRANSACTIONS, 0);
+    let logs = chain.blocks().flat_map(Block::logs).count() + 2;
+    let db = Db::new().await;
+    for id in [CELO, POLYGON] {
+        let own = [2, 3].map(|number| {
+            let block = chain.block(number).unwrap();
+            let hash = if id == CELO { block.hash } else { block.unlisted_state_sync().unwrap() };
+            let log = json!({
+                "address": TO, "topics": [ID], "data": "0x", "logIndex": "0x0", "transactionHash": hash,
+                "blockNumber": format!("{number:#x}"), "blockHash": block.hash,
+            });
+            json!({"transactionHash": hash, "blockHash": block.hash, "cumulativeGasUsed": "0x0", "logs": [log]})
+        });
+        for fault in [None, Some("internal error"), Some("response too large"), Some("method not found")] {
+            let (own, served, asked) = (own.clone(), chain.clone(), AtomicUsize::new(0));
+            let is_lasting = fault.is_some_and(|message| message != "internal error");
+            let node = node_of(id, chain.clone(), move |call, answer| {
+                let subject = &call.json["params"][0];
+                if call.is_receipts() && (is_lasting || call.block == Some(2) && asked.fetch_add(1, Relaxed) < 4) {
+                    answer["result"] = Value::Null;
+                    fault.inspect(|message| *answer = error_for(call, -32000, message));
+                } else if let Some(number @ 2..) = call.block.filter(|_| call.is_receipts()) {
+                    answer["result"].as_array_mut().unwrap().push(own[number as usize - 2].clone());
+                } else if let Some(receipt) = own.iter().find(|own| id == POLYGON && own["transactionHash"] == *subject)
+                {
+                    answer["result"] = receipt.clone();
+                } else if let Some(at) = own.iter().position(|own| own["blockHash"] == subject["blockHash"]) {
+                    let of_transactions = json_of(served.block(at as u64 + 2).unwrap()).1;
+                    let all = of_transactions.as_array().unwrap().iter().chain([&own[at]]);
+                    answer["result"] = all.flat_map(|receipt| receipt["logs"].as_array().unwrap().clone()).collect();
+                }
+            })
+            .await;
+            db.drop_schema().await;
+            db.fast_sync(&node.url, 3).with("START_BLOCK", 2).succeeds().await;
+            assert_eq!(db.value("SELECT count(*) FROM logs").await, logs.to_string(), "chain {id}, {fault:?}");
+        }
+    }
 }
 
 #[tokio::test]

@@ -10,13 +10,13 @@ use alloy_consensus::{Block, ReceiptEnvelope, Transaction, TxEnvelope, TxReceipt
 use alloy_primitives::hex;
 use alloy_rlp::Decodable;
 use blockhaul::{
-    chain::{self, Profile, Receipt, Rule, consensus, signature},
+    chain::{self, Check, Level, Profile, Receipt, Rule, consensus, signature},
     source::rpc::decode::{self, BlockPart},
 };
 use serde_json::{Value, json};
 
 use crate::{
-    decoding::{decoded, reply_of},
+    decoding::{decoded, reply_of, verify},
     support::{rows::quantity, *},
 };
 
@@ -156,14 +156,21 @@ fn blocks_without_their_receipts_decode_and_give_their_hashes() {
 
 #[tokio::test]
 #[ignore = "needs BLOCKHAUL_CORPUS"]
-async fn cronos_blocks_with_fewer_receipts_than_transactions_load() {
+async fn cronos_blocks_load_without_a_receipt_that_never_was_but_not_without_one_that_is_lost() {
+    let read = |name: &str| read_json(&corpus(&format!("partial/cronos-{name}.json.gz")));
     let db = Db::new().await;
-    for number in [68_216, 131_465] {
-        let [block, receipts] =
-            ["block", "receipts"].map(|part| read_json(&corpus(&format!("partial/cronos-{number}-{part}.json.gz"))));
+    for (block, receipts, expected) in
+        [(read("131465-block"), read("131465-receipts"), "1|15"), (read("6541-block"), json!([]), "0|0")]
+    {
         load_alone(&db, 25, &block, &receipts).await.succeeds().await;
-        assert_eq!(db.rows("SELECT transaction_index FROM transactions WHERE status IS NULL").await, ["1"]);
+        let absent = "SELECT transaction_index, (SELECT count(*) FROM logs) FROM transactions WHERE status IS NULL";
+        assert_eq!(db.rows(absent).await, [expected]);
         db.blockhaul(&["verify"]).succeeds().await;
+    }
+    // The second transaction of block 68216 did execute.
+    for (block, receipts) in [(read("68216-block"), read("68216-receipts")), (read("131465-block"), json!([]))] {
+        let block = decoded(&reply_of(&block, &receipts)).unwrap();
+        assert_eq!(verify(25, Level::Roots, block).err(), Some(Check::Completeness));
     }
 }
 

@@ -134,6 +134,7 @@ const PHRASES: &[(FaultKind, &[&str])] = &[
 ];
 
 const LONGEST_DETAIL: usize = 2000;
+const NULL: &str = "it answered null";
 
 fn kind_of_message(message: &str) -> Option<FaultKind> {
     let message = message.to_lowercase();
@@ -153,6 +154,15 @@ fn kind_of_code(code: i64) -> Option<FaultKind> {
 impl Fault {
     pub fn new(kind: FaultKind, detail: impl fmt::Display) -> Self {
         Self { kind, detail: detail.to_string().chars().take(LONGEST_DETAIL).collect(), retry_after: None }
+    }
+
+    pub(super) fn of_null() -> Self {
+        Self::new(FaultKind::Missing, NULL)
+    }
+
+    /// The node knows of no such thing, as opposed to saying that it has pruned it.
+    pub(super) fn is_null(&self) -> bool {
+        self.detail == NULL
     }
 
     pub(super) fn of_error_object(code: Option<i64>, message: &str) -> Self {

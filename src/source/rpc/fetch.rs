@@ -1,6 +1,6 @@
 //! Pairs blocks with their receipts, verifies them, and asks again for those that fail.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use super::{
     OUTAGE, Rejection, RpcError, RpcSource,
@@ -102,9 +102,10 @@ impl RpcSource {
             attempts.push(self.pair(numbers[attempts.len()], block, receipts));
         }
         self.add_receipts_by_hash(&mut attempts, suspects, allowance).await?;
+        self.add_state_syncs(&mut attempts, suspects, allowance).await?;
+        self.add_logs_without_transaction(&mut attempts, suspects, allowance).await?;
         let mut attempts: Vec<_> = attempts.into_iter().map(|(attempt, _)| attempt).collect();
         self.stand_in_for_skipped(&mut attempts).await?;
-        self.add_logs_without_transaction(&mut attempts, suspects, allowance).await?;
         Ok(attempts)
     }
 
@@ -129,6 +130,9 @@ impl RpcSource {
             Some(Answer { endpoint, outcome: Ok(BlockPart::Receipts(receipts)) }) => {
                 endpoints.insert(endpoint);
                 block.receipts = receipts;
+                if self.profile().has(Oddity::MissingReceipts) {
+                    state = Receipts::ByHash;
+                }
             }
             Some(Answer { endpoint, outcome: Err(fault) }) if fault.kind == FaultKind::Unsupported => {
                 if self.dispatcher.endpoints.mark_lacking_block_receipts(endpoint) {
@@ -138,7 +142,7 @@ impl RpcSource {
                 state = Receipts::ByHash;
             }
             // Verification proves that a block has no transactions, and then it has no receipts either.
-            _ if block.transactions.is_empty() => {}
+            _ if block.transactions.is_empty() && !self.may_have_own_receipt(number) => {}
             Some(Answer { outcome: Err(Fault { kind: FaultKind::TooLarge, .. }), .. }) | None => {
                 state = Receipts::ByHash;
             }
@@ -155,17 +159,17 @@ impl RpcSource {
         suspects: &BTreeSet<EndpointId>,
         allowance: &Allowance<'_>,
     ) -> Result<(), RpcError> {
-        let calls_for = |attempt: &Attempt<Block>| -> Vec<Call<'static>> {
-            attempt.outcome.iter().flat_map(|block| &block.transactions).map(|tx| Call::Receipt(tx.hash)).collect()
-        };
-        let short: Vec<_> = attempts.iter_mut().filter(|(_, state)| *state == Receipts::ByHash).collect();
-        let calls: Vec<Call<'static>> = short.iter().flat_map(|(attempt, _)| calls_for(attempt)).collect();
+        let short = attempts.iter_mut().filter(|(_, state)| *state == Receipts::ByHash);
+        let short: Vec<_> = short
+            .filter_map(|(attempt, _)| Some((calls_for_lacking(attempt.outcome.as_ref().ok()?), attempt)))
+            .collect();
+        let calls: Vec<Call<'static>> = short.iter().flat_map(|(calls, _)| calls).copied().collect();
         // A block takes hundreds of these calls, too many to repeat because one of them failed.
         let patience = Patience { outage: OUTAGE, retries: 3 };
         let route = Route::Avoiding(suspects.clone());
         let mut answers = self.dispatcher.ask::<WireReceipt>(&calls, &route, patience, allowance).await?.into_iter();
-        for (attempt, _) in short {
-            for (call, Answer { endpoint, outcome }) in calls_for(attempt).into_iter().zip(&mut answers) {
+        for (calls, attempt) in short.into_iter().filter(|(calls, _)| !calls.is_empty()) {
+            for (call, Answer { endpoint, outcome }) in calls.into_iter().zip(&mut answers) {
                 attempt.endpoints.insert(endpoint);
                 match (outcome, &mut attempt.outcome) {
                     (Ok(WireReceipt(receipt)), Ok(block)) => block.receipts.push(receipt),
@@ -175,13 +179,29 @@ impl RpcSource {
                     (Ok(_), Err(_)) => {}
                 }
             }
+            attempt.outcome.iter_mut().for_each(order_receipts);
         }
         Ok(())
     }
 }
 
+/// A hash that the block lists twice has one receipt.
+fn calls_for_lacking(block: &Block) -> Vec<Call<'static>> {
+    let own = block.receipts.iter().filter(|receipt| receipt.block_hash == block.hash);
+    let mut seen: HashSet<_> = own.map(|receipt| receipt.transaction_hash).collect();
+    block.transactions.iter().filter(|tx| seen.insert(tx.hash)).map(|tx| Call::Receipt(tx.hash)).collect()
+}
+
+fn order_receipts(block: &mut Block) {
+    let positions: HashMap<_, _> = block.transactions.iter().map(|tx| tx.hash).zip(0..).collect();
+    block
+        .receipts
+        .sort_by_cached_key(|receipt| positions.get(&receipt.transaction_hash).copied().unwrap_or(usize::MAX));
+}
+
+/// Whether `eth_getBlockReceipts` has given all that there is to have.
 #[derive(PartialEq)]
-enum Receipts {
+pub(super) enum Receipts {
     Settled,
     ByHash,
 }

@@ -1,15 +1,17 @@
 //! The further calls that a few chains need before a block is whole.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
+
+use serde::de::DeserializeOwned;
 
 use super::{
     BlockId, OUTAGE, Rejection, RpcError, RpcSource,
     call::{Call, Scope},
-    decode::WireFoundLog,
+    decode::{WireFoundLog, WireReceipt},
     dispatch::{Answer, Patience},
     endpoints::{EndpointId, Route},
     fault::{Fault, FaultKind},
-    fetch::Attempt,
+    fetch::{Attempt, Receipts},
     http::Allowance,
 };
 use crate::chain::{Block, Head, LogFilter, Oddity, Receipt};
@@ -58,41 +60,79 @@ impl RpcSource {
         Ok(())
     }
 
-    /// They get a receipt of their own, with a zero transaction hash.
-    pub(super) async fn add_logs_without_transaction(
+    /// Beside those of its transactions. Genesis is not executed.
+    pub(super) fn may_have_own_receipt(&self, number: u64) -> bool {
+        number > 0 && [Oddity::StateSync, Oddity::BlockReceipt].into_iter().any(|odd| self.profile().has(odd))
+    }
+
+    /// Receipts that were asked for one by one lack it, where the block does not list it.
+    pub(super) async fn add_state_syncs(
         &self,
-        attempts: &mut [Attempt<Block>],
+        attempts: &mut [(Attempt<Block>, Receipts)],
         suspects: &BTreeSet<EndpointId>,
         allowance: &Allowance<'_>,
     ) -> Result<(), RpcError> {
-        if !self.profile().has(Oddity::LogsWithoutTransaction) {
-            return Ok(());
-        }
-        let any = LogFilter { addresses: Vec::new(), topics: Vec::new() };
-        let (empty, calls): (Vec<_>, Vec<_>) = attempts
+        let call_for = |block: &Block, state: &Receipts| {
+            let is_due = self.profile().has(Oddity::StateSync) && *state == Receipts::ByHash;
+            is_due.then(|| block.unlisted_state_sync()).flatten().map(Call::Receipt)
+        };
+        let read = |_: &Block, answer: Result<WireReceipt, Fault>| match answer {
+            Err(fault) if fault.is_null() => Ok(None),
+            answer => answer.map(|WireReceipt(receipt)| Some(receipt)),
+        };
+        self.add_last_receipts(attempts, suspects, allowance, call_for, read).await
+    }
+
+    /// Only `eth_getLogs` lists them: on some chains always, and on others where there is no `eth_getBlockReceipts`.
+    pub(super) async fn add_logs_without_transaction(
+        &self,
+        attempts: &mut [(Attempt<Block>, Receipts)],
+        suspects: &BTreeSet<EndpointId>,
+        allowance: &Allowance<'_>,
+    ) -> Result<(), RpcError> {
+        let (any, profile) = (LogFilter { addresses: Vec::new(), topics: Vec::new() }, self.profile());
+        let call_for = |block: &Block, state: &Receipts| {
+            let is_empty = block.transactions.is_empty() && block.receipts.is_empty();
+            let is_due = profile.has(Oddity::LogsWithoutTransaction) && is_empty
+                || profile.has(Oddity::BlockReceipt) && *state == Receipts::ByHash;
+            is_due.then(|| Call::Logs(Scope::Block(block.head()), &any))
+        };
+        let read = |block: &Block, answer: Result<_, Fault>| answer.map(|found| receipt_of(block, found));
+        self.add_last_receipts(attempts, suspects, allowance, call_for, read).await
+    }
+
+    /// Makes one more call for some of the blocks, whose answer may give one more receipt.
+    async fn add_last_receipts<'a, T: DeserializeOwned + Send + 'static>(
+        &self,
+        attempts: &mut [(Attempt<Block>, Receipts)],
+        suspects: &BTreeSet<EndpointId>,
+        allowance: &Allowance<'_>,
+        call_for: impl Fn(&Block, &Receipts) -> Option<Call<'a>>,
+        read: impl Fn(&Block, Result<T, Fault>) -> Result<Option<Receipt>, Fault>,
+    ) -> Result<(), RpcError> {
+        let (calls, due): (Vec<_>, Vec<_>) = attempts
             .iter_mut()
-            .filter_map(|attempt| {
-                let block = attempt.outcome.as_ref().ok()?;
-                let call = Call::Logs(Scope::Block(block.head()), &any);
-                (block.transactions.is_empty() && block.receipts.is_empty()).then_some((attempt, call))
-            })
+            .filter_map(|(attempt, state)| Some((call_for(attempt.outcome.as_ref().ok()?, state)?, attempt)))
             .unzip();
         let (route, patience) = (Route::Avoiding(suspects.clone()), Patience { outage: OUTAGE, retries: 0 });
-        let answers = self.dispatcher.ask::<Vec<WireFoundLog>>(&calls, &route, patience, allowance).await?;
-        for ((attempt, call), Answer { endpoint, outcome }) in empty.into_iter().zip(&calls).zip(answers) {
+        let answers = self.dispatcher.ask::<T>(&calls, &route, patience, allowance).await?;
+        for ((attempt, call), Answer { endpoint, outcome }) in due.into_iter().zip(&calls).zip(answers) {
             attempt.endpoints.insert(endpoint);
-            match (outcome, &mut attempt.outcome) {
-                (Ok(found), Ok(block)) => block.receipts.extend(receipt_of(found)),
-                (Err(fault), outcome) => *outcome = Err(Rejection::Call { method: call.method(), fault }),
-                (Ok(_), Err(_)) => {}
+            let Ok(block) = &mut attempt.outcome else { continue };
+            match read(block, outcome) {
+                Ok(receipt) => block.receipts.extend(receipt),
+                Err(fault) => attempt.outcome = Err(Rejection::Call { method: call.method(), fault }),
             }
         }
         Ok(())
     }
 }
 
-/// Takes its identity from the logs, so that verification refuses those of another block or of a transaction.
-fn receipt_of(found: Vec<WireFoundLog>) -> Option<Receipt> {
+/// Of the logs that none of the block's transactions emitted. It takes its identity from them, so that verification
+/// refuses those of another block.
+fn receipt_of(block: &Block, mut found: Vec<WireFoundLog>) -> Option<Receipt> {
+    let listed: HashSet<_> = block.transactions.iter().map(|tx| tx.hash).collect();
+    found.retain(|found| !listed.contains(&found.0.place.transaction_hash));
     let WireFoundLog(first) = found.first()?;
     let (transaction_hash, block_hash) = (first.place.transaction_hash, first.block_hash);
     let logs = found.into_iter().map(|found| found.0.log).collect();

@@ -51,7 +51,7 @@ impl<T> Envelope<'_, T> {
 
     fn outcome(self) -> Result<T, Fault> {
         let Some(error) = self.error.map(RawValue::get) else {
-            return self.result.ok_or_else(|| Fault::new(FaultKind::Missing, "it answered null"));
+            return self.result.ok_or_else(Fault::of_null);
         };
         Err(match serde_json::from_str(error) {
             Ok(ErrorObject { code, message }) => Fault::of_error_object(code, &message),
