@@ -5,6 +5,8 @@ pub mod rpc;
 
 use std::sync::OnceLock;
 
+use alloy_primitives::B256;
+
 use crate::{
     chain::{Blocks, Head, Level, LogFilter, Probe, Profile, Verified},
     observe::Metrics,
@@ -46,16 +48,10 @@ impl From<Archive> for Source {
 }
 
 impl Source {
-    /// Holds the archive's last block to the node's chain. Parent links carry that proof to every block before it.
+    /// Holds the archive to the node's chain at the highest block that both know. Parent links carry that proof to
+    /// every block before it.
     pub async fn joining(archive: Archive, node: RpcSource) -> Result<Self> {
-        let last = archive.last();
-        let theirs = match node.header(last.number + 1).await? {
-            Some(next) => Some(next.parent_hash),
-            None => node.header(last.number).await?.map(|same| same.hash),
-        };
-        if theirs.is_some_and(|hash| hash != last.hash) {
-            return Err(archive.disowned_by(&node.name()).into());
-        }
+        archive.tie_to(&node.name(), highest_known(&node, archive.blocks()).await?).await?;
         Ok(Self { archive: Some(archive), ..node.into() })
     }
 
@@ -254,6 +250,22 @@ impl Source {
     fn at_least_archived(&self, head: Head) -> Head {
         self.archive.as_ref().map(Archive::last).filter(|last| last.number > head.number).unwrap_or(head)
     }
+}
+
+/// The number and hash of the highest of these blocks that the node knows, or else of their parent.
+async fn highest_known(node: &RpcSource, blocks: Blocks) -> Result<Option<(u64, B256)>> {
+    if let Some(next) = node.header(blocks.end).await? {
+        return Ok(Some((blocks.end - 1, next.parent_hash)));
+    }
+    // One that is syncing has those up to its tip, and one that is pruned may have kept genesis.
+    for number in [node.latest().await?.number.min(blocks.end - 1), 0] {
+        if number + 1 >= blocks.start
+            && let Some(head) = node.header(number).await?
+        {
+            return Ok(Some((number, head.hash)));
+        }
+    }
+    Ok(None)
 }
 
 /// Watches the tip, which stands still where there is no node.

@@ -2,6 +2,7 @@
 
 use std::{
     fs, io,
+    ops::Range,
     path::{Path, PathBuf},
     sync::{
         Arc, LazyLock,
@@ -187,11 +188,10 @@ async fn both_formats_give_the_rows_that_a_node_gives() {
     }
 }
 
-/// Has nothing below block `oldest`.
-async fn pruned_node(oldest: u64) -> TestNode {
+async fn pruned_node(pruned: Range<u64>) -> TestNode {
     let node = TestNode::new().await;
     node.on_result(move |call, result| {
-        if call.block.is_some_and(|block| block < oldest) {
+        if call.block.is_some_and(|block| pruned.contains(&block)) {
             *result = Value::Null;
         }
     });
@@ -200,7 +200,7 @@ async fn pruned_node(oldest: u64) -> TestNode {
 
 #[tokio::test]
 async fn a_node_whose_history_begins_where_the_files_end_takes_over_and_is_followed() {
-    let (db, node, (folder, _)) = (Db::new().await, pruned_node(100).await, Folder::of(Format::Ere, &first(100)));
+    let (db, node, (folder, _)) = (Db::new().await, pruned_node(0..100).await, Folder::of(Format::Ere, &first(100)));
     let sync = db.sync(&node.url).with("BLOCK_BUFFER_MB", 1).with("PARTITION_BLOCKS", 30);
     let running = sync.with(&format!("{}_ERA_SOURCE", CHAIN.to_uppercase()), folder.path()).start();
     db.wait_for_tip(&node.chain()).await;
@@ -227,11 +227,26 @@ async fn a_node_that_is_behind_the_files_is_followed_once_it_passes_them() {
 #[tokio::test]
 async fn a_node_that_cannot_go_on_from_the_files_is_refused_before_anything_is_loaded() {
     let (db, (folder, file)) = (Db::new().await, Folder::of(Format::Ere, &first(20)));
-    let run = load(&db, folder.path()).with("RPC_URL", pruned_node(30).await.leave_running()).exits_with(1).await;
+    let run = load(&db, folder.path()).with("RPC_URL", pruned_node(1..30).await.leave_running()).exits_with(1).await;
     run.says(&["lacks blocks 20 to 29", "ERA_SOURCE holds blocks 0 to 19"]);
     let fork = TestNode::of(chain().truncated(10).extended(30, 1, 1)).await;
     load(&db, folder.path()).with("RPC_URL", &fork.url).exits_with(2).await.says(&[name(&file), "another chain"]);
     assert!(!db.exists().await);
+}
+
+#[tokio::test]
+async fn a_node_that_lacks_the_last_block_of_the_files_is_compared_lower_down_or_refused() {
+    let (db, (folder, file)) = (Db::new().await, Folder::of(Format::Ere, &first(20)));
+    let beside = |folder: &Folder, node: TestNode| {
+        load(&db, folder.path()).with("RPC_URL", node.leave_running()).with("END_BLOCK", 5)
+    };
+    let behind = TestNode::of(chain().truncated(10).extended(15, 1, 1)).await;
+    beside(&folder, behind).exits_with(2).await.says(&[name(&file), "its block 14 is not that of"]);
+    beside(&folder, pruned_node(0..30).await).exits_with(2).await.says(&["holds blocks 0 to 19", "nothing shows"]);
+    let (other, _) = Folder::of(Format::Ere, &empty(20));
+    beside(&other, pruned_node(1..30).await).exits_with(2).await.says(&["its block 0 is not that of"]);
+    assert!(!db.exists().await);
+    beside(&folder, pruned_node(1..30).await).succeeds().await;
 }
 
 #[tokio::test]

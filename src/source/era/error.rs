@@ -15,6 +15,11 @@ pub(super) enum Flaw {
         "is of an unknown network. Set RPC_URL to a node on that chain, or begin the files' names with chain_<id>."
     )]
     UnknownNetwork,
+    #[error(
+        "holds {0}, and {1} has none of them and neither neighbour, so nothing shows that they are of its chain. \
+         Add files or a node so that the two meet, or load the files without RPC_URL."
+    )]
+    Untied(String, String),
     #[error("has no receipts, without which no block can be stored. Get the file of a profile other than noreceipts.")]
     NoReceipts,
     #[error("is missing, between {0} and {1}. Add it, or remove the files on one side of the gap.")]
@@ -61,6 +66,6 @@ pub struct ArchiveError {
 impl ArchiveError {
     /// The setting leads to the wrong files, as opposed to damaged ones.
     pub fn is_usage(&self) -> bool {
-        matches!(self.flaw, Flaw::Foreign(_) | Flaw::UnknownNetwork | Flaw::Empty)
+        matches!(self.flaw, Flaw::Foreign(_) | Flaw::UnknownNetwork | Flaw::Untied(..) | Flaw::Empty)
     }
 }

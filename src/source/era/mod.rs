@@ -17,12 +17,14 @@ mod store;
 
 use std::sync::Arc;
 
+use alloy_primitives::B256;
+
 pub use error::ArchiveError;
 pub use store::Location;
 
 use super::rpc::split_above;
 use crate::{
-    chain::{Blocks, Head, Level, Profile, Verified, Verifier},
+    chain::{Blocks, Head, Level, Profile, Span, Verified, Verifier},
     observe::Metrics,
     runtime::{Reservation, cpu},
 };
@@ -87,9 +89,18 @@ impl Archive {
         }
     }
 
-    pub(super) fn disowned_by(&self, node: &str) -> ArchiveError {
-        let number = self.last.number;
-        self.files.blame(number, Flaw::Foreign(format!("its block {number} is not that of {node}")))
+    /// `theirs` is the node's hash of one of the blocks, or of the first one's parent.
+    pub(super) async fn tie_to(&self, node: &str, theirs: Option<(u64, B256)>) -> Result<(), ArchiveError> {
+        let blocks = self.blocks();
+        let genesis = network::genesis(self.profile()).filter(|_| blocks.start == 0);
+        let Some((number, hash)) = theirs.or(genesis.map(|hash| (0, hash))) else {
+            return Err(self.files.store.blame("", Flaw::Untied(Span(&blocks).to_string(), node.into())));
+        };
+        let ours = self.head(number.max(blocks.start)).await?;
+        if hash == if ours.number == number { ours.hash } else { ours.parent_hash } {
+            return Ok(());
+        }
+        Err(self.files.blame(ours.number, Flaw::Foreign(format!("its block {number} is not that of {node}"))))
     }
 
     pub(super) async fn head(&self, number: u64) -> Result<Head, ArchiveError> {

@@ -25,11 +25,15 @@ pub(super) fn identify(files: &[Listed], expected: Option<u64>) -> Result<Profil
     }
 }
 
+pub(super) fn genesis(profile: &Profile) -> Option<B256> {
+    GENESIS.iter().find(|(name, _)| *name == profile.name).map(|(_, hash)| *hash)
+}
+
 /// Finds a file under another network's name, by its genesis or by the chain that its transactions were signed for.
 pub(super) fn check(profile: &Profile, block: &Block) -> Result<(), Flaw> {
-    let Some((name, genesis)) = GENESIS.iter().find(|(name, _)| *name == profile.name) else { return Ok(()) };
-    let number = block.header.number;
-    if number == 0 && block.hash != *genesis {
+    let Some(genesis) = genesis(profile) else { return Ok(()) };
+    let (name, number) = (&profile.name, block.header.number);
+    if number == 0 && block.hash != genesis {
         return Err(Flaw::Foreign(format!("its block 0 is not the genesis of {name}")));
     }
     match block.transactions.iter().filter_map(|tx| tx.chain_id).find(|id| *id != U256::from(profile.id)) {
