@@ -70,8 +70,6 @@ impl Profile {
 }
 
 const PROBED: Schedule = Schedule::Probed(Probe { proved: Rules::NONE, refuted: Rules::NONE });
-/// Every hash and root, where fees are the chain's own affair.
-const HASHES: Rules = Rules::all_but(&[DerivedFields]);
 const BODIES: Rules = Rules::all_but(&[DerivedFields, BlockHash]);
 
 const BEDROCK: u64 = 105_235_063;
@@ -84,13 +82,14 @@ static KNOWN: &[Profile] = &[
     ethereum(1, "mainnet", 4_370_000),
     ethereum(11_155_111, "sepolia", 0),
     ethereum(560_048, "hoodi", 0),
-    chain(100, "gnosis", 100, Schedule::From(&[(0, HASHES)])).odd(&[AuraSeals]),
-    chain(10, "optimism", 1000, Schedule::From(&[(0, HASHES), (BEDROCK, Rules::ALL)])).types(&[Family::Optimism]),
+    chain(100, "gnosis", 100, Schedule::From(&[(0, Rules::HASHES)])).odd(&[AuraSeals]),
+    chain(10, "optimism", 1000, Schedule::From(&[(0, Rules::HASHES), (BEDROCK, Rules::ALL)]))
+        .types(&[Family::Optimism]),
     chain(8453, "base", 1000, Schedule::From(&[(0, Rules::ALL)])).types(&[Family::Optimism]),
-    chain(42_161, "arbitrum", 4000, Schedule::From(&[(NITRO, HASHES)])).types(&[Family::Arbitrum]),
+    chain(42_161, "arbitrum", 4000, Schedule::From(&[(NITRO, Rules::HASHES)])).types(&[Family::Arbitrum]),
     chain(137, "polygon", 500, Schedule::From(&[(0, Rules::ALL), (MADHUGIRI, Rules::all_but(&[KnownTypes]))]))
         .odd(&[StateSync]),
-    chain(56, "bsc", 256, Schedule::From(&[(0, HASHES)])),
+    chain(56, "bsc", 256, Schedule::From(&[(0, Rules::HASHES)])),
     chain(43_114, "avalanche", 100, Schedule::From(&[(0, BODIES)])),
     chain(324, "zksync", 1000, Schedule::From(&[])).odd(&[LogsWithoutTransaction]),
     chain(

@@ -34,6 +34,8 @@ pub struct Rules(u8);
 impl Rules {
     pub const NONE: Self = Self(0);
     pub const ALL: Self = Self(u8::MAX);
+    /// Every hash and root, where fees are the chain's own affair.
+    pub const HASHES: Self = Self::all_but(&[Rule::DerivedFields]);
 
     pub const fn of(rules: &[Rule]) -> Self {
         match rules {

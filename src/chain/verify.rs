@@ -38,9 +38,12 @@ pub struct Verifier {
 
 impl Verifier {
     /// Holds the block that was given for `number` to the rules that its chain follows at that height.
-    pub fn verify(&self, number: u64, mut block: Block) -> Result<Verified, Failure> {
+    pub fn verify(&self, number: u64, block: Block) -> Result<Verified, Failure> {
+        self.hold_to(self.profile.rules_at(number), number, block)
+    }
+
+    fn hold_to(&self, rules: Rules, number: u64, mut block: Block) -> Result<Verified, Failure> {
         let Self { profile, .. } = self;
-        let rules = profile.rules_at(number);
         structure::settle(profile, rules, number, &mut block)?;
         let (level, lapse) = match self.level {
             level if level <= Level::Structure => (level, None),
@@ -65,14 +68,20 @@ impl Verifier {
         Ok(Verified { block, level, lapse })
     }
 
-    /// As [`Self::verify`], for a source that names no senders. Recovering them proves them, so it is done once.
+    /// For a block that came in Ethereum's own encoding, and so must give every hash whatever its chain. That names no
+    /// senders. Recovering them proves them, so it is done once.
     pub fn recover_and_verify(&self, number: u64, mut block: Block) -> Result<Verified, Failure> {
         for (index, tx) in block.transactions.iter_mut().enumerate() {
             let sender = signature::recover_sender(tx);
             ensure!(sender.is_some(), Sender, "transaction {index} has no valid signature");
             tx.from = sender.unwrap_or_default();
         }
-        let verified = self.verify(number, block)?;
+        let verified = self.hold_to(self.profile.rules_at(number).with(Rules::HASHES), number, block)?;
+        ensure!(
+            verified.level != Level::RootsExceptReceipts,
+            ReceiptsRoot,
+            "a receipt has a status in place of the state root that was hashed before Byzantium"
+        );
         Ok(Verified { level: if verified.level == Level::Roots { Level::Senders } else { verified.level }, ..verified })
     }
 

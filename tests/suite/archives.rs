@@ -18,9 +18,12 @@ use axum::{
     body::{Body, Bytes},
     http::{HeaderMap, Response, Uri},
 };
-use blockhaul::synthetic::{
-    self, SyntheticChain,
-    archive::{self, BLOCKS_PER_FILE, Format, RawBlock, list},
+use blockhaul::{
+    chain::{Block, Check, Level, Profile, Verifier},
+    synthetic::{
+        self, SyntheticChain,
+        archive::{self, BLOCKS_PER_FILE, Format, RawBlock, list},
+    },
 };
 use futures::{StreamExt, stream};
 use serde::Deserialize;
@@ -409,6 +412,14 @@ async fn of_a_large_file_only_the_wanted_blocks_are_downloaded() {
     load(&db, &mirror.url).exits_with(1).await.says(&[name(&file), "range requests"]).never_says(KEY);
 }
 
+/// The blocks before it are stand-ins, which a sync that starts at `number` never reads.
+fn mainnet_ending_in(number: usize, format: Format, block: RawBlock) -> Folder {
+    let (folder, mut blocks) = (Folder::new(), vec![empty(1).remove(0); number % BLOCKS_PER_FILE]);
+    blocks.push(block);
+    folder.add("mainnet", number / BLOCKS_PER_FILE, format, &blocks);
+    folder
+}
+
 fn real(file: &str, as_name: &str) -> Folder {
     let folder = Folder::new();
     std::os::unix::fs::symlink(corpus("era").join(file), folder.0.path().join(as_name)).unwrap();
@@ -452,12 +463,40 @@ async fn real_blocks_with_blobs_get_the_derived_fields_that_their_node_gave() {
     for number in [22_431_083, 22_431_084] {
         let (block, receipts) = read_pair(&corpus("ethereum").join(format!("{number}.json.gz")));
         assert!(receipts.as_array().unwrap().iter().any(|receipt| receipt["blobGasPrice"].is_string()));
-        // Blocks before the start are never read.
-        let (folder, mut blocks) = (Folder::new(), vec![empty(1).remove(0); number % BLOCKS_PER_FILE]);
-        blocks.push(raw(&block, &receipts));
-        folder.add("mainnet", number / BLOCKS_PER_FILE, Format::Ere, &blocks);
+        let folder = mainnet_ending_in(number, Format::Ere, raw(&block, &receipts));
         db.drop_schema().await;
         load(&db, folder.path()).with("START_BLOCK", number).succeeds().await;
         rows::assert_stored(&db, &block, &receipts).await;
+    }
+}
+
+#[test]
+fn neither_a_status_before_byzantium_nor_a_chains_profile_spares_a_file_its_receipts_root() {
+    let check = |id, block: Block| {
+        let verifier = Verifier { profile: Profile::of(id), level: Level::Roots };
+        verifier.recover_and_verify(1, block).map(|verified| verified.level()).map_err(|failure| failure.check)
+    };
+    let mut block = Block::clone(chain().block(1).unwrap());
+    assert_eq!([1, 42_161].map(|id| check(id, block.clone())), [Err(Check::ReceiptsRoot), Ok(Level::Senders)]);
+    block.receipts[0].cumulative_gas_used += 1;
+    assert_eq!(check(42_161, block), Err(Check::ReceiptsRoot));
+}
+
+#[tokio::test]
+#[ignore = "needs BLOCKHAUL_CORPUS"]
+async fn a_real_block_before_byzantium_loads_from_either_format_only_with_its_state_roots() {
+    let (db, number) = (Db::new().await, 1_000_000);
+    let (block, receipts) = read_pair(&corpus("ethereum-early").join(format!("{number}.json.gz")));
+    let mut with_status = receipts.clone();
+    for receipt in with_status.as_array_mut().unwrap() {
+        receipt.as_object_mut().unwrap().remove("root");
+        receipt["status"] = "0x1".into();
+    }
+    for format in [Format::Era1, Format::Ere] {
+        for (receipts, code, outcome) in [(&with_status, 1, "in place of the state root"), (&receipts, 0, "senders")] {
+            let folder = mainnet_ending_in(number, format, raw(&block, receipts));
+            db.drop_schema().await;
+            load(&db, folder.path()).with("START_BLOCK", number).exits_with(code).await.says(&[outcome]);
+        }
     }
 }
