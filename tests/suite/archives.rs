@@ -125,6 +125,9 @@ enum Manner {
     /// Turns every third request for a file away, and breaks each transfer after so many bytes.
     Flaky(usize),
     WithoutRanges,
+    /// Asks for a pause at the first request.
+    Busy,
+    Forbidding,
 }
 
 impl Mirror {
@@ -134,6 +137,11 @@ impl Mirror {
         let respond = Arc::new(move |uri: Uri, headers: HeaderMap| {
             let status = |status: u16| Response::builder().status(status);
             let file = uri.path().strip_prefix(&format!("/{KEY}/")).unwrap();
+            if manner == Manner::Forbidding {
+                return status(403).body(KEY.into());
+            } else if manner == Manner::Busy && requests.fetch_add(1, Relaxed) == 0 {
+                return status(429).header("retry-after", "3").body(Body::empty());
+            }
             if file.is_empty() {
                 let link = |entry: io::Result<fs::DirEntry>| format!("<a href=\"{}\">", name(&entry.unwrap().path()));
                 return status(200).body(Body::from(fs::read_dir(&root).unwrap().map(link).collect::<String>()));
@@ -383,6 +391,15 @@ async fn a_file_that_is_seen_whole_is_held_to_its_checksum() {
     }
     folder.add_checksum(&file, &fs::read(&file).unwrap());
     load(&db, &mirror.url).succeeds().await.says(&["blocks 0 to 19, verified: senders"]);
+}
+
+#[tokio::test]
+async fn a_busy_mirror_is_waited_for_from_the_first_request_and_a_forbidding_one_is_not_called_empty() {
+    let (db, (folder, _)) = (Db::new().await, Folder::of(Format::Ere, &first(3)));
+    let mirror = Mirror::of(&folder, Manner::Forbidding).await;
+    load(&db, &mirror.url).exits_with(1).await.says(&["cannot be read: HTTP 403"]).never_says(KEY);
+    let mirror = Mirror::of(&folder, Manner::Busy).await;
+    load(&db, &mirror.url).succeeds().await.says(&["HTTP 429", "blocks 0 to 2"]);
 }
 
 #[tokio::test]

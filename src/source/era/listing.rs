@@ -68,7 +68,8 @@ pub(super) async fn read(store: &Store) -> Result<Vec<Listed>, ArchiveError> {
     }
     let mut files = files_in(&text);
     if files.is_empty() {
-        return Err(store.blame("", Flaw::Empty));
+        let denial = if let Store::Mirror(mirror) = store { mirror.denial() } else { None };
+        return Err(store.blame("", denial.unwrap_or(Flaw::Empty)));
     }
     assign(&mut files, &checksums);
     let unsummed = files.iter().filter(|file| file.checksum.is_none()).count();

@@ -3,6 +3,7 @@
 use std::{fmt, ops::Range, time::Duration};
 
 use bytes::Bytes;
+use parking_lot::Mutex;
 use reqwest::{Client, Response, StatusCode, header};
 use tokio::time::{Instant, sleep, timeout};
 
@@ -15,7 +16,7 @@ use crate::{
 const SILENCE: Duration = Duration::from_secs(30);
 /// Without a byte of progress.
 const OUTAGE: Duration = Duration::from_secs(600);
-/// A wrong address should be reported at once.
+/// Until the mirror has answered at all, since a wrong address should be reported at once.
 const FIRST_CONTACT: Duration = Duration::from_secs(2);
 const BETWEEN_ATTEMPTS: Backoff = Backoff { first: Duration::from_millis(20), longest: Duration::from_secs(10) };
 
@@ -23,6 +24,16 @@ pub(super) struct Mirror {
     url: NodeUrl,
     client: Client,
     warning: Throttled,
+    contact: Mutex<Contact>,
+}
+
+/// The most that the mirror has done so far.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Contact {
+    None,
+    Answered,
+    Forbade,
+    Served,
 }
 
 /// Why one request came to nothing.
@@ -41,24 +52,29 @@ impl Setback {
 /// The failures since a download last made progress.
 struct Attempts {
     count: u32,
-    deadline: Instant,
+    since: Instant,
 }
 
 impl Attempts {
-    fn within(patience: Duration) -> Self {
-        Self { count: 0, deadline: Instant::now() + patience }
+    fn new() -> Self {
+        Self { count: 0, since: Instant::now() }
     }
 }
 
 impl Mirror {
     pub(super) fn new(url: &NodeUrl) -> Result<Self, Flaw> {
         let client = http_client(std::slice::from_ref(url)).map_err(|fault| Flaw::Unreadable(fault.to_string()))?;
-        Ok(Self { url: url.clone(), client, warning: Throttled::default() })
+        Ok(Self { url: url.clone(), client, warning: Throttled::default(), contact: Contact::None.into() })
+    }
+
+    /// One forbidden page may just not be there, but a mirror that has served none is keeping us out.
+    pub(super) fn denial(&self) -> Option<Flaw> {
+        (*self.contact.lock() == Contact::Forbade).then(|| refusal(StatusCode::FORBIDDEN))
     }
 
     /// A listing or checksums, of at most `limit` bytes; `None` if the mirror has no such page.
     pub(super) async fn page(&self, name: &str, limit: u64) -> Result<Option<Vec<u8>>, Flaw> {
-        let mut attempts = Attempts::within(FIRST_CONTACT);
+        let mut attempts = Attempts::new();
         loop {
             let mut page = Vec::new();
             match async { receive(self.get(name, None).await?, &mut page, limit).await }.await {
@@ -71,7 +87,7 @@ impl Mirror {
     }
 
     pub(super) async fn length(&self, name: &str) -> Result<u64, Flaw> {
-        let mut attempts = Attempts::within(OUTAGE);
+        let mut attempts = Attempts::new();
         loop {
             match self.get(name, Some(0..1)).await.and_then(|response| position(&response)) {
                 Ok((_, length)) => return Ok(length),
@@ -84,12 +100,12 @@ impl Mirror {
     /// A part of a file that is `length` bytes long.
     pub(super) async fn read(&self, name: &str, range: Range<u64>, length: u64) -> Result<Bytes, Flaw> {
         let size = (range.end - range.start) as usize;
-        let (mut bytes, mut most_held, mut attempts) = (Vec::with_capacity(size), 0, Attempts::within(OUTAGE));
+        let (mut bytes, mut most_held, mut attempts) = (Vec::with_capacity(size), 0, Attempts::new());
         while bytes.len() < size {
             let ended = self.resume(name, &range, length, &mut bytes).await;
             let has_advanced = bytes.len() > most_held;
             if has_advanced {
-                (most_held, attempts) = (bytes.len(), Attempts::within(OUTAGE));
+                (most_held, attempts) = (bytes.len(), Attempts::new());
             }
             match ended {
                 Ok(()) if has_advanced => {}
@@ -122,6 +138,7 @@ impl Mirror {
             request = request.header(header::RANGE, format!("bytes={start}-{}", end - 1));
         }
         let response = in_time(request.send()).await?;
+        self.note(response.status());
         match response.status() {
             status if status.is_success() => Ok(response),
             status if status.is_server_error() || matches!(status.as_u16(), 408 | 429) => {
@@ -131,19 +148,29 @@ impl Mirror {
         }
     }
 
+    fn note(&self, status: StatusCode) {
+        let mut contact = self.contact.lock();
+        *contact = (*contact).max(match status {
+            _ if status.is_success() => Contact::Served,
+            StatusCode::FORBIDDEN => Contact::Forbade,
+            _ => Contact::Answered,
+        });
+    }
+
     /// Waits for the next attempt, or fails if there should be none.
     async fn endure(&self, name: &str, setback: Setback, attempts: &mut Attempts) -> Result<(), Flaw> {
         let (reason, wait) = match setback {
             Setback::Passing { reason, wait } => (self.url.scrub(&reason), wait.unwrap_or_default()),
-            Setback::Refused(status) => return Err(Flaw::Unreadable(format!("HTTP {status}"))),
+            Setback::Refused(status) => return Err(refusal(status)),
             Setback::Lasting(reason) => return Err(Flaw::Unreadable(reason.into())),
         };
         attempts.count += 1;
         let wait = wait.max(BETWEEN_ATTEMPTS.delay(attempts.count));
-        if wait > attempts.deadline.saturating_duration_since(Instant::now()) {
+        let patience = if *self.contact.lock() == Contact::None { FIRST_CONTACT } else { OUTAGE };
+        if wait > patience.saturating_sub(attempts.since.elapsed()) {
             return Err(Flaw::Unreadable(reason));
         }
-        if attempts.count > 5 && self.warning.is_due() {
+        if (attempts.count > 5 || wait > FIRST_CONTACT) && self.warning.is_due() {
             tracing::warn!("still asking {self} for /{name}: {reason}");
         }
         sleep(wait).await;
@@ -155,6 +182,10 @@ impl fmt::Display for Mirror {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.url.fmt(f)
     }
+}
+
+fn refusal(status: StatusCode) -> Flaw {
+    Flaw::Unreadable(format!("HTTP {status}"))
 }
 
 /// Where in the file an answer begins, and how long the file is.
