@@ -65,9 +65,14 @@ impl Source {
         self.node.iter().for_each(|node| node.adopt(probe));
     }
 
+    /// `None` without a node.
+    pub fn verdicts(&self) -> Option<Probe> {
+        self.node.as_ref().map(RpcSource::verdicts)
+    }
+
     /// As [`RpcSource::probe_rules`]. It leaves out what the archive has, and finds nothing without a node.
-    pub async fn probe_rules(&self, first: u64, tip: u64) -> Result<Probe> {
-        let Some(node) = &self.node else { return Ok(Probe::default()) };
+    pub async fn probe_rules(&self, first: u64, tip: u64) -> Result<()> {
+        let Some(node) = &self.node else { return Ok(()) };
         let archived = self.archived();
         Ok(node.probe_rules(if archived.contains(&first) { archived.end } else { first }, tip).await?)
     }

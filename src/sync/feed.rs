@@ -10,7 +10,7 @@ use std::{
 
 use futures::future::try_join_all;
 
-use super::{Context, Result, SyncError, queue::Fetched};
+use super::{Context, Result, SyncError, queue::Fetched, rules::Record};
 use crate::{
     chain::{Block, Blocks, Log, Place, PlacedLog, Verified, trace::Traced},
     dataset::{
@@ -54,6 +54,7 @@ pub(super) struct Feed {
     decoder: Decoder,
     /// The table, if the feed has it.
     traces: Option<Arc<DerivedTable>>,
+    verdicts: Option<Record>,
     has_warned: AtomicBool,
 }
 
@@ -66,7 +67,7 @@ struct Traces {
 impl Feed {
     /// Whole blocks, and nothing derived.
     pub(super) fn of_blocks(source: Arc<Source>, selection: Selection) -> Arc<Self> {
-        Self::new(source, Origin::Blocks(selection), Decoder::default(), None)
+        Arc::new(Self::new(source, Origin::Blocks(selection)))
     }
 
     /// The chain from block `from` on, with the tables that follow it now.
@@ -102,11 +103,17 @@ impl Feed {
         let decoder = Decoder::new(of_logs);
         let children =
             try_join_all(decoder.factories().iter().map(|factory| context.session.children(factory, end))).await?;
-        Ok(Self::new(Arc::clone(context.source), origin, decoder.knowing(children), traces.pop()))
+        Ok(Arc::new(Self {
+            decoder: decoder.knowing(children),
+            traces: traces.pop(),
+            verdicts: if matches!(origin, Origin::Blocks(_)) { Record::open(context).await? } else { None },
+            ..Self::new(Arc::clone(context.source), origin)
+        }))
     }
 
-    fn new(source: Arc<Source>, origin: Origin, decoder: Decoder, traces: Option<Arc<DerivedTable>>) -> Arc<Self> {
-        Arc::new(Self { source, origin, decoder, traces, has_warned: AtomicBool::new(false) })
+    fn new(source: Arc<Source>, origin: Origin) -> Self {
+        let (decoder, has_warned) = Default::default();
+        Self { source, origin, decoder, traces: None, verdicts: None, has_warned }
     }
 
     pub(super) fn has_traces(&self) -> bool {
@@ -267,6 +274,9 @@ impl Feed {
 
     async fn linked_blocks(&self, blocks: Blocks, reservation: &Reservation) -> Result<Vec<Verified>> {
         let verified = self.source.fetch(blocks, reservation).await?;
+        if let Some(verdicts) = &self.verdicts {
+            verdicts.update(&self.source).await?;
+        }
         match verified.array_windows().find(|[parent, child]| child.block().header.parent_hash != parent.block().hash) {
             Some([_, child]) => {
                 Err(SyncError::BrokenLink { block: child.block().header.number, endpoint: self.source.name() })

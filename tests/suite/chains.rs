@@ -597,3 +597,28 @@ async fn a_pruned_body_is_told_by_its_gas_where_the_root_cannot_tell() {
     .await;
     Db::new().await.fast_sync(&node.url, 19).succeeds().await.says(&["the data starts at block 7"]);
 }
+
+/// Of 200 blocks only 41 and 45 have transactions, and those from `odd_from` on have receipts of another hash.
+async fn sparse_node(odd_from: u64) -> TestNode {
+    let grow = |chain: SyntheticChain, number| chain.extended(number, 0, 0).extended(number + 1, TRANSACTIONS, 0);
+    let chain = [41, 45].into_iter().fold(SyntheticChain::default(), grow).extended(200, 0, 0);
+    node_of(UNKNOWN, chain, move |call, answer| {
+        if call.is_receipts() && call.block >= Some(odd_from) {
+            answer["result"].as_array_mut().into_iter().flatten().for_each(|receipt| receipt["status"] = Value::Null);
+        }
+    })
+    .await
+}
+
+#[tokio::test]
+async fn on_a_sparse_chain_the_first_block_to_test_a_rule_decides_it() {
+    let (db, node) = (Db::new().await, sparse_node(0).await);
+    db.fast_sync(&node.url, 199).succeeds().await.says(&["block 41 again", "not checked: receipts_root\n"]);
+    assert_eq!(db.value("SELECT rules_refuted FROM blockhaul_chain").await, "{receipts_root}");
+    db.blockhaul(&["verify"]).succeeds().await.says(&["200 blocks"]);
+
+    db.drop_schema().await;
+    let node = sparse_node(45).await;
+    db.fast_sync(&node.url, 199).exits_with(1).await.says(&["block 45", "receipts root"]).never_says("not checked");
+    assert_eq!(db.value("SELECT 'receipts_root' = ANY (rules_proved) FROM blockhaul_chain").await, "t");
+}

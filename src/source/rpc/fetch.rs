@@ -27,6 +27,22 @@ pub(super) struct Attempt<T> {
 impl RpcSource {
     /// Every one of the `blocks`, in order. Their JSON's size stays filled in the reservation.
     pub async fn fetch(&self, blocks: Blocks, reservation: &Reservation) -> Result<Vec<Verified>, RpcError> {
+        let filled_before = reservation.filled();
+        loop {
+            let refuted = self.verdicts().refuted;
+            let fetched = self.insist(blocks.clone(), reservation).await;
+            let Err(RpcError::Block { number, rejection: Rejection::Verification(_), .. }) = fetched else {
+                return fetched;
+            };
+            self.learn_from_failed(number).await?;
+            if self.verdicts().refuted == refuted {
+                return fetched;
+            }
+            reservation.discard(reservation.filled().saturating_sub(filled_before));
+        }
+    }
+
+    async fn insist(&self, blocks: Blocks, reservation: &Reservation) -> Result<Vec<Verified>, RpcError> {
         let mut wanted: Vec<u64> = blocks.collect();
         let allowance = Allowance::for_blocks(wanted.len(), reservation);
         let mut verified = Vec::with_capacity(wanted.len());
@@ -45,6 +61,7 @@ impl RpcSource {
                 }
             }
             involved.difference(&retries.blamed).for_each(|&id| self.dispatcher.endpoints.observe_answer(id, true));
+            self.learn_from_passed(&verified).await?;
             if wanted.is_empty() {
                 break;
             }

@@ -25,7 +25,7 @@ mod traces;
 use std::{
     sync::{
         Arc, Once,
-        atomic::{AtomicU64, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
     },
     time::Duration,
 };
@@ -70,6 +70,8 @@ pub struct RpcSource {
     verifier: Verifier,
     /// What is known of the rules of a chain that is probed.
     probe: Mutex<Probe>,
+    /// Fetched blocks may add to that.
+    keeps_probing: AtomicBool,
     lapse_warning: Once,
     ceilings: Ceilings,
     warning: Throttled,
@@ -114,6 +116,7 @@ impl RpcSource {
             dispatcher,
             verifier,
             probe: Mutex::default(),
+            keeps_probing: AtomicBool::new(false),
             lapse_warning: Once::new(),
             ceilings,
             warning: Throttled::default(),

@@ -1,16 +1,60 @@
 //! Finds out which of Ethereum's rules a chain follows.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::atomic::Ordering::Relaxed};
 
 use super::{RpcError, RpcSource, endpoints::EndpointId, http::Allowance};
-use crate::chain::{Probe, Verifier, Weights};
+use crate::chain::{Probe, Rules, Verified, Verifier, Weights};
 
 /// Of each kind: the next blocks to be loaded, some along the chain, and some ever nearer to the tip.
 const SAMPLES: u64 = 8;
 
 impl RpcSource {
-    /// Samples the blocks from `first` to `tip`, and stops as soon as every rule is proved.
-    pub async fn probe_rules(&self, first: u64, tip: u64) -> Result<Probe, RpcError> {
+    /// Decides what samples from `first` to `tip` can. The rest is left to the blocks that are fetched.
+    pub async fn probe_rules(&self, first: u64, tip: u64) -> Result<(), RpcError> {
+        self.decide(self.sample_rules(first, tip).await?);
+        self.keeps_probing.store(true, Relaxed);
+        Ok(())
+    }
+
+    /// Takes the first of these with transactions for a sample, since on a sparse chain the probe may have met none.
+    pub(super) async fn learn_from_passed(&self, blocks: &[Verified]) -> Result<(), RpcError> {
+        let first = blocks.iter().map(Verified::block).find(|block| !block.transactions.is_empty());
+        let Some(block) = first.filter(|_| self.has_open_rules()).cloned() else { return Ok(()) };
+        let (number, profile) = (block.header.number, self.profile().clone());
+        let shown = self.metrics().on_cpu(move || profile.examine(number, block)).await;
+        let known = self.verdicts();
+        if known.completed_by(shown) == known { Ok(()) } else { self.probe_again(number, shown).await }
+    }
+
+    /// The block may break a rule that no sample has put to the test.
+    pub(super) async fn learn_from_failed(&self, number: u64) -> Result<(), RpcError> {
+        if self.has_open_rules() { self.probe_again(number, Probe::default()).await } else { Ok(()) }
+    }
+
+    fn has_open_rules(&self) -> bool {
+        self.keeps_probing.load(Relaxed) && !self.verdicts().is_decided()
+    }
+
+    async fn probe_again(&self, from: u64, shown: Probe) -> Result<(), RpcError> {
+        self.decide(shown.and(self.sample_rules(from, self.highest_head.load(Relaxed).max(from)).await?));
+        Ok(())
+    }
+
+    fn decide(&self, found: Probe) {
+        let mut probe = self.probe.lock();
+        let before = *probe;
+        *probe = before.completed_by(found);
+        let lost = probe.refuted.without(before.refuted);
+        if lost != Rules::NONE {
+            let (id, rules) = (self.profile().id, lost.names().join(", "));
+            tracing::warn!(
+                "sampled blocks of chain {id} break some of Ethereum's rules, which are not checked: {rules}"
+            );
+        }
+    }
+
+    /// Stops as soon as every rule is proved.
+    async fn sample_rules(&self, first: u64, tip: u64) -> Result<Probe, RpcError> {
         let first = first.max(1).min(tip);
         let mut asked = BTreeSet::new();
         let mut probe = self.examine(&[first], &mut asked).await?;
@@ -53,7 +97,11 @@ impl RpcSource {
         *self.probe.lock() = probe;
     }
 
+    pub fn verdicts(&self) -> Probe {
+        *self.probe.lock()
+    }
+
     pub(super) fn verifier(&self) -> Verifier {
-        Verifier { profile: self.profile().clone().after(*self.probe.lock()), level: self.verifier.level }
+        Verifier { profile: self.profile().clone().after(self.verdicts()), level: self.verifier.level }
     }
 }
