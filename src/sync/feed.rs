@@ -30,6 +30,10 @@ use crate::{
 const LONGEST_READ: u64 = 100_000;
 /// How often blocks are fetched, if a reorg keeps coming between them and their traces.
 const FETCHES_FOR_TRACES: u32 = 4;
+/// Of each element of a `trace_address`, in COPY's format.
+const BYTES_PER_LEVEL: usize = 8;
+/// One block's paths may take this much even where the buffer is smaller.
+const LEAST_ROOM_FOR_PATHS: usize = 256 << 20;
 
 enum Origin {
     /// Whole blocks, for these tables.
@@ -52,16 +56,23 @@ pub(super) struct Feed {
     source: Arc<Source>,
     origin: Origin,
     decoder: Decoder,
-    /// The table, if the feed has it.
-    traces: Option<Arc<DerivedTable>>,
+    traces: Option<TraceTable>,
     verdicts: Option<Record>,
     has_warned: AtomicBool,
+}
+
+struct TraceTable {
+    table: Arc<DerivedTable>,
+    /// Of one block, in bytes.
+    room_for_paths: usize,
 }
 
 #[derive(Default)]
 struct Traces {
     blocks: Vec<Traced>,
     json_bytes: usize,
+    /// What their rows will take beyond that, since each spells out the path that nesting gives for free.
+    path_bytes: usize,
 }
 
 impl Feed {
@@ -105,7 +116,9 @@ impl Feed {
             try_join_all(decoder.factories().iter().map(|factory| context.session.children(factory, end))).await?;
         Ok(Arc::new(Self {
             decoder: decoder.knowing(children),
-            traces: traces.pop(),
+            traces: traces
+                .pop()
+                .map(|table| TraceTable { table, room_for_paths: context.job.buffer_bytes.max(LEAST_ROOM_FOR_PATHS) }),
             verdicts: if matches!(origin, Origin::Blocks(_)) { Record::open(context).await? } else { None },
             ..Self::new(Arc::clone(context.source), origin)
         }))
@@ -199,16 +212,16 @@ impl Feed {
                     Box::new(move || Ok((Segment::empty(blocks), Vec::new())))
                 }
             };
-            let table = self.traces.clone();
+            let table = self.traces.as_ref().map(|traces| Arc::clone(&traces.table));
             let with_traces = move || {
                 let (mut segment, undecided) = encode()?;
                 segment.derived.extend(table.map(|table| DerivedRows::of_traces(table, &traces.blocks)).transpose()?);
-                Ok::<_, SyncError>((segment, undecided, traces.json_bytes))
+                Ok::<_, SyncError>((segment, undecided, traces.json_bytes, traces.path_bytes))
             };
             metrics.on_cpu(with_traces).await
         };
-        let (segment, undecided, trace_bytes) = metrics.during(Work::Fetch, fetching).await?;
-        let json_bytes = reservation.filled();
+        let (segment, undecided, trace_bytes, path_bytes) = metrics.during(Work::Fetch, fetching).await?;
+        let json_bytes = reservation.filled() - path_bytes;
         reservation.settle(
             segment.size() + undecided.iter().map(|(_, log)| size_of::<PlacedLog>() + log.data.len()).sum::<usize>(),
         );
@@ -262,14 +275,29 @@ impl Feed {
 
     /// None, unless the feed has their table.
     async fn trace(&self, blocks: Vec<&Block>, reservation: &Reservation) -> Result<Traces> {
-        if !self.has_traces() {
-            return Ok(Traces::default());
-        }
+        let Some(TraceTable { room_for_paths, .. }) = self.traces else { return Ok(Traces::default()) };
         let filled_before = reservation.filled();
-        match self.source.node("traces")?.traces(&blocks, reservation).await? {
-            Tracing::Done(blocks) => Ok(Traces { blocks, json_bytes: reservation.filled() - filled_before }),
-            Tracing::Orphaned(block) => Err(SyncError::Forked { block, endpoint: self.source.name() }),
+        let traced = match self.source.node("traces")?.traces(&blocks, reservation).await? {
+            Tracing::Done(traced) => traced,
+            Tracing::Orphaned(block) => return Err(SyncError::Forked { block, endpoint: self.source.name() }),
+        };
+        let (json_bytes, mut path_bytes) = (reservation.filled() - filled_before, 0);
+        for block in &traced {
+            let bytes = BYTES_PER_LEVEL * block.path_levels();
+            if bytes > room_for_paths {
+                let (number, needed) = (block.number(), bytes.div_ceil(1 << 20));
+                return Err(SyncError::Unfit(format!(
+                    "the calls of block {number} are so many and so deep that their trace_address takes {needed} MiB. \
+                     It was not stored. Set BLOCK_BUFFER_MB to {needed} or more, or leave traces out."
+                )));
+            }
+            path_bytes += bytes;
         }
+        if reservation.filled() + path_bytes > split_above(blocks.len()) {
+            return Err(RpcError::Heavy.into());
+        }
+        reservation.fill(path_bytes).await;
+        Ok(Traces { blocks: traced, json_bytes, path_bytes })
     }
 
     async fn linked_blocks(&self, blocks: Blocks, reservation: &Reservation) -> Result<Vec<Verified>> {

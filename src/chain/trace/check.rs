@@ -91,6 +91,11 @@ impl Traced {
         Ok(())
     }
 
+    /// The length of all its calls' paths together.
+    pub fn path_levels(&self) -> usize {
+        self.transactions.iter().flat_map(|(_, frames)| frames).map(|frame| frame.depth).sum()
+    }
+
     pub fn number(&self) -> u64 {
         self.number
     }

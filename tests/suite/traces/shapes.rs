@@ -68,3 +68,24 @@ async fn odd_errors_kinds_and_precompile_calls_are_stored_as_documented() {
     ];
     assert_eq!(rows, expected);
 }
+
+/// A chain of 2,000 calls, whose last makes so many `leaves`.
+fn broom(leaves: usize) -> String {
+    let leaf = format!(r#"{{"type":"CALL","from":"{0}","to":"{0}"}}"#, address(0x999));
+    chain_of_calls(2000).replacen("[]", &format!("[{}]", vec![leaf; leaves].join(",")), 1)
+}
+
+#[tokio::test]
+async fn the_paths_of_deep_calls_are_weighed_before_they_are_encoded() {
+    let (db, node) = (Db::new().await, node_with_calls(broom(16_000)).await);
+    let refused = sync(&db, &node.url, 2).with("BLOCK_BUFFER_MB", 64).exits_with(2).await;
+    refused.says(&["the calls of block 1", "Set BLOCK_BUFFER_MB to 260 or more"]);
+    assert!(!db.stored().await.contains(&1));
+
+    // Half a megabyte of JSON, but too heavy to be encoded beside other blocks.
+    let node = node_with_calls(broom(1200)).await;
+    sync(&db, &node.url, 2).with("BLOCK_BUFFER_MB", 64).succeeds().await;
+    assert_eq!(db.value(&format!("SELECT count(*) {BELOW}")).await, "3200");
+    let asked = node.take_calls().iter().filter(|call| call.method == NESTED && call.block == Some(1)).count();
+    assert_eq!(asked, 3, "whether it can be traced, then with its neighbours, then alone");
+}
