@@ -63,6 +63,7 @@ pub(super) struct Feed {
 
 struct TraceTable {
     table: Arc<DerivedTable>,
+    final_end: u64,
     /// Of one block, in bytes.
     room_for_paths: usize,
 }
@@ -116,9 +117,11 @@ impl Feed {
             try_join_all(decoder.factories().iter().map(|factory| context.session.children(factory, end))).await?;
         Ok(Arc::new(Self {
             decoder: decoder.knowing(children),
-            traces: traces
-                .pop()
-                .map(|table| TraceTable { table, room_for_paths: context.job.buffer_bytes.max(LEAST_ROOM_FOR_PATHS) }),
+            traces: traces.pop().map(|table| TraceTable {
+                table,
+                final_end: context.final_end,
+                room_for_paths: context.job.buffer_bytes.max(LEAST_ROOM_FOR_PATHS),
+            }),
             verdicts: if matches!(origin, Origin::Blocks(_)) { Record::open(context).await? } else { None },
             ..Self::new(Arc::clone(context.source), origin)
         }))
@@ -275,9 +278,9 @@ impl Feed {
 
     /// None, unless the feed has their table.
     async fn trace(&self, blocks: Vec<&Block>, reservation: &Reservation) -> Result<Traces> {
-        let Some(TraceTable { room_for_paths, .. }) = self.traces else { return Ok(Traces::default()) };
+        let Some(TraceTable { final_end, room_for_paths, .. }) = self.traces else { return Ok(Traces::default()) };
         let filled_before = reservation.filled();
-        let traced = match self.source.node("traces")?.traces(&blocks, reservation).await? {
+        let traced = match self.source.node("traces")?.traces(&blocks, final_end, reservation).await? {
             Tracing::Done(traced) => traced,
             Tracing::Orphaned(block) => return Err(SyncError::Forked { block, endpoint: self.source.name() }),
         };

@@ -66,7 +66,7 @@ impl Node {
             "eth_getTransactionReceipt" => self.receipt(&params[0], out),
             "eth_getLogs" => self.logs(&params[0], out),
             "debug_traceBlockByNumber" if params[0] == "0x0" => return refuse(out, -32000, "genesis is not traceable"),
-            "debug_traceBlockByNumber" => {
+            "debug_traceBlockByNumber" | "debug_traceBlockByHash" => {
                 self.block(&params[0]).map(|block| *out += &traces::nested(&block).to_string())
             }
             "trace_block" => self.block(&params[0]).map(|block| *out += &traces::flat(&block).to_string()),
@@ -81,6 +81,10 @@ impl Node {
         let number = match id.as_str()? {
             "latest" => tip,
             "finalized" => tip.saturating_sub(FINALITY),
+            hash if hash.len() == 66 => {
+                let hash: B256 = hash.parse().ok()?;
+                chain.blocks().rfind(|block| block.hash == hash)?.header.number
+            }
             quantity => u64::from_str_radix(quantity.strip_prefix("0x")?, 16).ok()?,
         };
         chain.block(number).cloned()
@@ -94,11 +98,8 @@ impl Node {
         }
         let (chain, number) =
             (self.chain(), |key| u64::from_str_radix(filter[key].as_str()?.strip_prefix("0x")?, 16).ok());
-        let numbers = match filter["blockHash"].as_str().map(str::parse::<B256>) {
-            Some(hash) => chain
-                .blocks()
-                .rfind(|block| Ok(block.hash) == hash)
-                .map(|block| block.header.number..=block.header.number)?,
+        let numbers = match filter.get("blockHash") {
+            Some(hash) => self.block(hash).map(|block| block.header.number..=block.header.number)?,
             None => number("fromBlock")?..=number("toBlock")?,
         };
         let filter = LogFilter { addresses: sorted(&filter["address"]), topics: sorted(&filter["topics"][0]) };

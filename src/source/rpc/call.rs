@@ -6,6 +6,9 @@ use alloy_primitives::B256;
 
 use crate::chain::{Head, LogFilter};
 
+/// Left to itself, geth gives up on a transaction after five seconds.
+const CALL_TRACER: &str = r#"{"tracer":"callTracer","timeout":"300s"}"#;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum BlockId {
     Number(u64),
@@ -24,21 +27,24 @@ pub(super) enum Scope {
     Block(Head),
 }
 
-/// The two ways to ask for a block's calls.
+/// The ways to ask for a block's calls.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Tracer {
     Nested,
     Flat,
+    /// Nested traces name no block, so only this way rules out a sibling with the same transactions.
+    NestedByHash(B256),
 }
 
 impl Tracer {
     /// The one that more nodes have comes first.
-    pub(super) const BOTH: [Self; 2] = [Self::Nested, Self::Flat];
+    pub(super) const BY_NUMBER: [Self; 2] = [Self::Nested, Self::Flat];
 
     pub(super) fn method(self) -> &'static str {
         match self {
             Self::Nested => "debug_traceBlockByNumber",
             Self::Flat => "trace_block",
+            Self::NestedByHash(_) => "debug_traceBlockByHash",
         }
     }
 }
@@ -51,7 +57,7 @@ pub(super) enum Call<'a> {
     BlockReceipts(u64),
     Receipt(B256),
     Logs(Scope, &'a LogFilter),
-    /// By the other tracer, at an endpoint that lacks this one.
+    /// By another tracer, at an endpoint that lacks this one.
     Traces(u64, Tracer),
 }
 
@@ -95,10 +101,8 @@ impl Call<'_> {
             Self::Header(BlockId::Finalized) => write!(out, r#""finalized",false"#),
             Self::Block(number) => write!(out, r#""{number:#x}",true"#),
             Self::BlockReceipts(number) | Self::Traces(number, Tracer::Flat) => write!(out, r#""{number:#x}""#),
-            // Left to itself, geth gives up on a transaction after five seconds.
-            Self::Traces(number, Tracer::Nested) => {
-                write!(out, r#""{number:#x}",{{"tracer":"callTracer","timeout":"300s"}}"#)
-            }
+            Self::Traces(number, Tracer::Nested) => write!(out, r#""{number:#x}",{CALL_TRACER}"#),
+            Self::Traces(_, Tracer::NestedByHash(hash)) => write!(out, r#""{hash:#x}",{CALL_TRACER}"#),
             Self::Receipt(hash) => write!(out, r#""{hash:#x}""#),
             Self::Logs(scope, LogFilter { addresses, topics }) => {
                 match scope {

@@ -1,6 +1,9 @@
 //! The configured nodes, and which of them takes the next request.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use parking_lot::Mutex;
 use tokio::{sync::Notify, time::Instant};
@@ -62,15 +65,19 @@ struct Endpoint {
     denials: Option<(u32, Instant)>,
     shut: Option<(Fault, Instant)>,
     lacks_block_receipts_until: Instant,
-    /// For each of [`Tracer::BOTH`].
-    lacks_tracer_until: [Instant; 2],
+    /// By method.
+    lacks_tracer_until: BTreeMap<&'static str, Instant>,
 }
 
 impl Endpoint {
-    /// The `preferred` one, unless it has only the other.
+    /// The `preferred` one, unless it has only others.
     fn tracer(&self, preferred: Tracer) -> Option<Tracer> {
-        let now = Instant::now();
-        [preferred].into_iter().chain(Tracer::BOTH).find(|&tracer| self.lacks_tracer_until[tracer as usize] <= now)
+        [preferred].into_iter().chain(Tracer::BY_NUMBER).find(|&tracer| self.has(tracer))
+    }
+
+    fn has(&self, tracer: Tracer) -> bool {
+        let has_api = !matches!(tracer, Tracer::NestedByHash(_)) || self.has(Tracer::Nested);
+        has_api && self.lacks_tracer_until.get(tracer.method()).is_none_or(|&until| until <= Instant::now())
     }
 
     fn is_usable(&self) -> bool {
@@ -94,7 +101,7 @@ impl Endpoints {
             denials: None,
             shut: None,
             lacks_block_receipts_until: Instant::now(),
-            lacks_tracer_until: [Instant::now(); 2],
+            lacks_tracer_until: BTreeMap::new(),
         };
         let state = State { each: urls.iter().map(endpoint).collect(), waiting: BTreeSet::new(), next_ticket: 0 };
         Self {
@@ -165,7 +172,7 @@ impl Endpoints {
     }
 
     pub(super) fn mark_lacking_tracer(&self, id: EndpointId, tracer: Tracer) {
-        self.state.lock().each[id.0].lacks_tracer_until[tracer as usize] = Instant::now() + RECHECK_METHOD;
+        self.state.lock().each[id.0].lacks_tracer_until.insert(tracer.method(), Instant::now() + RECHECK_METHOD);
     }
 
     /// The one to ask this endpoint for.

@@ -1,11 +1,13 @@
 //! Gets the traces of blocks that are in hand, by whichever method an endpoint has, and asks again for those that fail.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
+
+use alloy_primitives::B256;
 
 use super::{
-    OUTAGE, Rejection, RpcError, RpcSource,
+    BlockId, OUTAGE, Rejection, RpcError, RpcSource, ask_one,
     call::{Call, Tracer},
-    decode::WireTraces,
+    decode::{WireHead, WireTraces},
     dispatch::{Answer, Patience},
     endpoints::{EndpointId, Route},
     fault::{Fault, FaultKind},
@@ -29,16 +31,23 @@ pub enum Tracing {
 }
 
 impl RpcSource {
-    /// The size of the traces' JSON stays filled in the reservation.
-    pub async fn traces(&self, blocks: &[&Block], reservation: &Reservation) -> Result<Tracing, RpcError> {
+    /// The size of the traces' JSON stays filled in the reservation. The blocks below `final_end` have no siblings.
+    pub async fn traces(
+        &self,
+        blocks: &[&Block],
+        final_end: u64,
+        reservation: &Reservation,
+    ) -> Result<Tracing, RpcError> {
         let allowance = Allowance::for_blocks(blocks.len(), reservation);
         let mut wanted: Vec<&Block> = blocks.iter().copied().filter(|block| block.has_calls()).collect();
         let (mut traced, mut retries) = (Vec::with_capacity(wanted.len()), Retries::default());
         loop {
             let asked = std::mem::take(&mut wanted);
-            let numbers: Vec<u64> = asked.iter().map(|block| block.header.number).collect();
+            let subject =
+                |block: &&Block| (block.header.number, (block.header.number >= final_end).then_some(block.hash));
+            let subjects: Vec<_> = asked.iter().map(subject).collect();
             let check = |position: usize, traces| Ok(Traced::check(asked[position], traces)?);
-            let attempts = self.attempt_traces(&numbers, &retries.suspects, &allowance, check).await?;
+            let attempts = self.attempt_traces(&subjects, &retries.suspects, &allowance, check).await?;
             for (&block, Attempt { number, endpoints, outcome }) in asked.iter().zip(attempts) {
                 match outcome {
                     Ok(calls) => {
@@ -86,41 +95,66 @@ impl RpcSource {
         suspects: &BTreeSet<EndpointId>,
         allowance: &Allowance<'_>,
     ) -> Result<Vec<Attempt<bool>>, RpcError> {
-        self.attempt_traces(numbers, suspects, allowance, |_, traces| Ok(!traces.is_empty())).await
+        let subjects: Vec<_> = numbers.iter().map(|&number| (number, None)).collect();
+        self.attempt_traces(&subjects, suspects, allowance, |_, traces| Ok(!traces.is_empty())).await
     }
 
-    /// Asks for each block by one method, and by the other if that fails. `accept` is told its position.
+    /// Asks for each block by one method after another, until one succeeds. A subject is a block's number, and its
+    /// hash if it may have siblings. `accept` is told its position.
     async fn attempt_traces<T>(
         &self,
-        numbers: &[u64],
+        subjects: &[(u64, Option<B256>)],
         suspects: &BTreeSet<EndpointId>,
         allowance: &Allowance<'_>,
         accept: impl Fn(usize, Vec<Trace>) -> Result<T, Rejection>,
     ) -> Result<Vec<Attempt<T>>, RpcError> {
         let (endpoints, reservation) = (&self.dispatcher.endpoints, allowance.reservation());
-        let mut attempts: Vec<Option<Attempt<T>>> = numbers.iter().map(|_| None).collect();
-        let mut open: Vec<usize> = (0..numbers.len()).collect();
-        for tracer in Tracer::BOTH {
-            let calls: Vec<Call<'static>> = open.iter().map(|&at| Call::Traces(numbers[at], tracer)).collect();
+        let mut attempts: Vec<Option<Attempt<T>>> = subjects.iter().map(|_| None).collect();
+        for by_number in [None, Some(Tracer::Nested), Some(Tracer::Flat)] {
+            let asked: Vec<(usize, Tracer)> = (0..subjects.len())
+                .filter(|&at| attempts[at].as_ref().is_none_or(|earlier| earlier.outcome.is_err()))
+                .filter_map(|at| Some((at, by_number.or(subjects[at].1.map(Tracer::NestedByHash))?)))
+                .collect();
+            let calls: Vec<Call<'static>> =
+                asked.iter().map(|&(at, tracer)| Call::Traces(subjects[at].0, tracer)).collect();
             let route = Route::Avoiding(suspects | &endpoints.unable_to_trace());
             let (patience, filled_before) = (Patience { outage: OUTAGE, retries: 0 }, reservation.filled());
             let answers = self.dispatcher.ask::<WireTraces>(&calls, &route, patience, allowance).await?;
-            for (position, Answer { endpoint, outcome }) in std::mem::take(&mut open).into_iter().zip(answers) {
-                let method = endpoints.tracer(endpoint, tracer).method();
-                let traces = outcome.and_then(|wire| wire.0).map_err(|mut fault| {
+            let mut failed = 0;
+            for ((position, tracer), Answer { endpoint, outcome }) in asked.into_iter().zip(answers) {
+                let ((number, hash), tracer) = (subjects[position], endpoints.tracer(endpoint, tracer));
+                let mut traces = outcome.and_then(|wire| wire.0).map_err(|mut fault| {
                     fault.detail = endpoints.url(endpoint).scrub(&fault.detail);
-                    Rejection::Call { method, fault }
+                    Rejection::Call { method: tracer.method(), fault }
                 });
+                if let Some(hash) = hash.filter(|&hash| tracer != Tracer::NestedByHash(hash))
+                    && traces.as_ref().is_ok_and(|traces| traces.iter().all(|trace| trace.block_hash.is_none()))
+                    && let Some(doubt) = self.doubt_about(endpoint, number, hash).await?
+                {
+                    traces = Err(doubt);
+                }
                 let outcome = traces.and_then(|traces| accept(position, traces));
-                open.extend(outcome.is_err().then_some(position));
+                failed += usize::from(outcome.is_err());
                 if attempts[position].as_ref().is_none_or(|earlier| worth(&outcome) > worth(&earlier.outcome)) {
-                    attempts[position] =
-                        Some(Attempt { number: numbers[position], endpoints: [endpoint].into(), outcome });
+                    attempts[position] = Some(Attempt { number, endpoints: [endpoint].into(), outcome });
                 }
             }
-            reservation.discard((reservation.filled() - filled_before) * open.len() / calls.len().max(1));
+            reservation.discard((reservation.filled() - filled_before) * failed / calls.len().max(1));
         }
         Ok(attempts.into_iter().flatten().collect())
+    }
+
+    /// Why traces that name no block may not be this one's: the endpoint that gave them does not show it at its height.
+    async fn doubt_about(&self, endpoint: EndpointId, number: u64, hash: B256) -> Result<Option<Rejection>, RpcError> {
+        let (call, patience) = (Call::Header(BlockId::Number(number)), Patience { outage: Duration::ZERO, retries: 0 });
+        let fault = match ask_one(&self.dispatcher, call, &Route::Only(endpoint), patience).await {
+            Ok(Answer { outcome: Ok(WireHead(theirs)), .. }) if theirs.hash == hash => return Ok(None),
+            Ok(Answer { outcome: Ok(_), .. }) => Fault::new(FaultKind::Missing, "it has another block at that height"),
+            Ok(Answer { outcome: Err(fault), .. })
+            | Err(RpcError::Outage { fault, .. } | RpcError::Shut { fault, .. }) => fault,
+            Err(error) => return Err(error),
+        };
+        Ok(Some(Rejection::Call { method: call.method(), fault }))
     }
 }
 

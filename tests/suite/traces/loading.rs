@@ -67,8 +67,9 @@ async fn traces_are_backfilled_beside_the_tip_and_then_follow_reorgs_and_rollbac
     // The next block is orphaned between its own fetch and that of its traces.
     let fork = chain().truncated(LAST - 3).extended(LAST + 5, TRANSACTIONS, 7);
     let (inner, new_chain, has_forked) = (node.node(), fork.clone(), AtomicBool::new(false));
+    let orphan = chain().block(LAST + 1).unwrap().hash.to_string();
     node.on_request(move |request| {
-        if request.calls.iter().any(|call| is_trace(call) && call.block == Some(LAST + 1))
+        if request.calls.iter().any(|call| is_trace(call) && call.json["params"][0] == orphan)
             && !has_forked.swap(true, Relaxed)
         {
             inner.set_chain(new_chain.clone());

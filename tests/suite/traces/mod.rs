@@ -11,13 +11,14 @@ use crate::support::*;
 
 pub(crate) const DATASETS: &str = "blocks,transactions,logs,withdrawals,traces";
 pub(crate) const NESTED: &str = "debug_traceBlockByNumber";
+const BY_HASH: &str = "debug_traceBlockByHash";
 pub(crate) const FLAT: &str = "trace_block";
 pub(crate) const ROWS: &str = "TABLE traces ORDER BY block_number, trace_index";
 /// Few blocks, where their number is not the point.
 const LAST: u64 = 30;
 
 fn is_trace(call: &Call) -> bool {
-    [NESTED, FLAT].contains(&call.method.as_str())
+    [NESTED, BY_HASH, FLAT].contains(&call.method.as_str())
 }
 
 fn sync(db: &Db, url: &str, last: u64) -> Blockhaul {

@@ -143,3 +143,43 @@ async fn a_tracer_may_be_silent_for_longer_than_any_other_call() {
     sync(&db, &node.url, LAST).succeeds().await.never_says("retrying");
     assert_eq!(node.take_calls().iter().filter(|call| is_slow(call)).count(), 1);
 }
+
+/// As a sibling block with the same transactions might have them.
+fn add_a_call(traces: &mut Value) {
+    traces[0]["result"]["calls"] = json!([{"type": "CALL", "from": other(20), "to": other(20)}]);
+}
+
+#[tokio::test]
+async fn a_block_that_is_not_final_does_not_get_the_traces_of_its_sibling() {
+    const RECENT: u64 = LAST - 2;
+    let (db, node) = (Db::new().await, TestNode::of(chain().truncated(LAST + 1)).await);
+    offer(&node, &[NESTED, BY_HASH], |call, answer| {
+        if call.block == Some(RECENT) {
+            add_a_call(&mut answer["result"]);
+        }
+    });
+    sync(&db, &node.url, LAST).succeeds().await;
+    assert_has_traces(&db, &node, LAST).await;
+    let expected = db.rows(ROWS).await;
+
+    // This one traces only by number, and is on the sibling from the first such call until it has shown that header.
+    let steps = Arc::new(AtomicUsize::new(0));
+    let step = Arc::clone(&steps);
+    node.on_request(move |request| {
+        request.answer_each(|call, mut answer| {
+            let advances = |from| step.compare_exchange(from, from + 1, Relaxed, Relaxed).is_ok();
+            match call.method.as_str() {
+                BY_HASH | FLAT => return error_for(call, -32601, "Method not found"),
+                _ if call.block != Some(RECENT) => {}
+                NESTED if advances(0) => add_a_call(&mut answer["result"]),
+                "eth_getBlockByNumber" if advances(1) => answer["result"]["hash"] = other(32),
+                _ => {}
+            }
+            answer
+        })
+    });
+    db.drop_schema().await;
+    sync(&db, &node.url, LAST).succeeds().await;
+    assert_eq!(steps.load(Relaxed), 2);
+    assert_eq!(db.rows(ROWS).await, expected);
+}
