@@ -207,6 +207,33 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
+    async fn a_fixed_window_is_found_soon_wherever_in_it_the_sync_begins() {
+        let mut percents = [[0; 10]; 3];
+        for (cap, percents) in [25, 100, 300].into_iter().zip(&mut percents) {
+            for (tenths, percent) in (0..10).zip(percents) {
+                // The calls before the load have used up a part of the first second.
+                let (mut window, mut accepted, mut seconds) = ((0, cap / 4), 0, f64::INFINITY);
+                simulate(Some(Duration::from_secs(1)), |now, calls| {
+                    let second = (now + f64::from(tenths) / 10.0) as u32;
+                    window = if window.0 == second { window } else { (second, 0) };
+                    let is_admitted = window.1 + calls <= cap;
+                    if is_admitted {
+                        (window.1, accepted) = (window.1 + calls, accepted + calls);
+                    }
+                    if accepted >= 40 * cap {
+                        seconds = seconds.min(now);
+                    }
+                    is_admitted
+                })
+                .await;
+                *percent = (4000.0 / seconds).round() as u32;
+            }
+        }
+        println!("percent of each cap: {percents:?}");
+        assert!(percents.as_flattened().iter().all(|&percent| percent >= 82));
+    }
+
+    #[tokio::test(start_paused = true)]
     async fn the_rate_recovers_from_a_spell_in_which_everything_is_refused() {
         let mut late = 0;
         simulate(None, |now, calls| {

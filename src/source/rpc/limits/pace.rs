@@ -103,6 +103,12 @@ impl Pace {
         let mut is_confirmed = false;
         if let Some(before) = self.learned {
             let is_new = sent_at >= before.learned_at;
+            // Refused below the limit, which must then include a burst that cannot be kept up.
+            let was_too_high = before.is_confirmed && before.rate(sent_at) < before.limit;
+            if was_too_high {
+                // That burst may still be remembered, and must not pass for news of a higher limit.
+                limit = limit.min(before.limit);
+            }
             let has_held = limit < 1.2 * before.limit;
             is_confirmed = has_held && (is_new || before.is_confirmed) || is_new && before.rate(sent_at) > 1.2 * limit;
             // A spell in which next to nothing gets through, as when a per-minute allowance is used up, is no rate.
@@ -111,8 +117,7 @@ impl Pace {
             if is_new && before.is_confirmed {
                 limit = limit.min(before.rate(sent_at).max(before.limit));
             }
-            // Refused below the limit, which must then include a burst that cannot be kept up.
-            if before.is_confirmed && before.rate(sent_at) < before.limit {
+            if was_too_high {
                 let lower = if is_new { 0.92 * before.limit } else { before.limit };
                 limit = lower.clamp(0.7 * limit, limit);
             }
