@@ -32,8 +32,10 @@ pub enum Oddity {
     BlockReceipt,
     /// A block without transactions may have logs, which only `eth_getLogs` lists.
     LogsWithoutTransaction,
-    /// A transaction that ran over the block's gas limit is listed, but has no receipt.
+    /// One transaction that ran over the block's gas limit is listed, but has no receipt.
     MissingReceipts,
+    /// The header's gas counts messages that are not the EVM's, and that no node lists.
+    GasWithoutTransactions,
     SkippedHeights,
 }
 
@@ -68,8 +70,6 @@ impl Profile {
 }
 
 const PROBED: Schedule = Schedule::Probed(Probe { proved: Rules::NONE, refuted: Rules::NONE });
-/// Every hash and root, where fees are the chain's own affair.
-const HASHES: Rules = Rules::all_but(&[DerivedFields]);
 const BODIES: Rules = Rules::all_but(&[DerivedFields, BlockHash]);
 
 const BEDROCK: u64 = 105_235_063;
@@ -82,13 +82,14 @@ static KNOWN: &[Profile] = &[
     ethereum(1, "mainnet", 4_370_000),
     ethereum(11_155_111, "sepolia", 0),
     ethereum(560_048, "hoodi", 0),
-    chain(100, "gnosis", 100, Schedule::From(&[(0, HASHES)])).odd(&[AuraSeals]),
-    chain(10, "optimism", 1000, Schedule::From(&[(0, HASHES), (BEDROCK, Rules::ALL)])).types(&[Family::Optimism]),
+    chain(100, "gnosis", 100, Schedule::From(&[(0, Rules::HASHES)])).odd(&[AuraSeals]),
+    chain(10, "optimism", 1000, Schedule::From(&[(0, Rules::HASHES), (BEDROCK, Rules::ALL)]))
+        .types(&[Family::Optimism]),
     chain(8453, "base", 1000, Schedule::From(&[(0, Rules::ALL)])).types(&[Family::Optimism]),
-    chain(42_161, "arbitrum", 4000, Schedule::From(&[(NITRO, HASHES)])).types(&[Family::Arbitrum]),
+    chain(42_161, "arbitrum", 4000, Schedule::From(&[(NITRO, Rules::HASHES)])).types(&[Family::Arbitrum]),
     chain(137, "polygon", 500, Schedule::From(&[(0, Rules::ALL), (MADHUGIRI, Rules::all_but(&[KnownTypes]))]))
         .odd(&[StateSync]),
-    chain(56, "bsc", 256, Schedule::From(&[(0, HASHES)])),
+    chain(56, "bsc", 256, Schedule::From(&[(0, Rules::HASHES)])),
     chain(43_114, "avalanche", 100, Schedule::From(&[(0, BODIES)])),
     chain(324, "zksync", 1000, Schedule::From(&[])).odd(&[LogsWithoutTransaction]),
     chain(
@@ -101,8 +102,9 @@ static KNOWN: &[Profile] = &[
     .odd(&[BlockReceipt]),
     chain(59_144, "linea", 256, PROBED),
     chain(534_352, "scroll", 256, Schedule::From(&[(0, BODIES)])).types(&[Family::Scroll]),
-    chain(25, "cronos", 100, Schedule::From(&[(0, Rules::of(&[TransactionHashes]))])).odd(&[MissingReceipts]),
-    chain(314, "filecoin", 900, Schedule::From(&[])).odd(&[SkippedHeights]),
+    chain(25, "cronos", 100, Schedule::From(&[(0, Rules::of(&[TransactionHashes]))]))
+        .odd(&[MissingReceipts, GasWithoutTransactions]),
+    chain(314, "filecoin", 900, Schedule::From(&[])).odd(&[SkippedHeights, GasWithoutTransactions]),
 ];
 
 impl Profile {

@@ -38,9 +38,12 @@ pub struct Verifier {
 
 impl Verifier {
     /// Holds the block that was given for `number` to the rules that its chain follows at that height.
-    pub fn verify(&self, number: u64, mut block: Block) -> Result<Verified, Failure> {
+    pub fn verify(&self, number: u64, block: Block) -> Result<Verified, Failure> {
+        self.hold_to(self.profile.rules_at(number), number, block)
+    }
+
+    fn hold_to(&self, rules: Rules, number: u64, mut block: Block) -> Result<Verified, Failure> {
         let Self { profile, .. } = self;
-        let rules = profile.rules_at(number);
         structure::settle(profile, rules, number, &mut block)?;
         let (level, lapse) = match self.level {
             level if level <= Level::Structure => (level, None),
@@ -65,28 +68,37 @@ impl Verifier {
         Ok(Verified { block, level, lapse })
     }
 
-    /// As [`Self::verify`], for a source that names no senders. Recovering them proves them, so it is done once.
+    /// For a block that came in Ethereum's own encoding, and so must give every hash whatever its chain. That names no
+    /// senders. Recovering them proves them, so it is done once.
     pub fn recover_and_verify(&self, number: u64, mut block: Block) -> Result<Verified, Failure> {
         for (index, tx) in block.transactions.iter_mut().enumerate() {
             let sender = signature::recover_sender(tx);
             ensure!(sender.is_some(), Sender, "transaction {index} has no valid signature");
             tx.from = sender.unwrap_or_default();
         }
-        let verified = self.verify(number, block)?;
+        let verified = self.hold_to(self.profile.rules_at(number).with(Rules::HASHES), number, block)?;
+        ensure!(
+            verified.level != Level::RootsExceptReceipts,
+            ReceiptsRoot,
+            "a receipt has a status in place of the state root that was hashed before Byzantium"
+        );
         Ok(Verified { level: if verified.level == Level::Roots { Level::Senders } else { verified.level }, ..verified })
     }
 
     fn prove(&self, rules: Rules, block: &Block) -> Result<(Level, Option<Failure>), Failure> {
         let (hashes, is_lenient) = (Hashes::of(&self.profile, block), self.level == Level::Lenient);
         let is_excused = |failure: &Failure| is_lenient && failure.check == Check::KnownFormat;
+        let is_own_genesis = self.profile.is_beyond_probing(block);
+        let has_own_roots = is_own_genesis && block.transactions.is_empty();
+        let known_types = hashes.known_types();
+        let are_known = known_types.is_ok();
         let mut proof = Proof { rules, lapse: None };
-        proof.demand(Rule::BlockHash, || hashes.header(), is_excused)?;
+        proof.demand(Rule::BlockHash, || hashes.header(), |failure| is_own_genesis || is_excused(failure))?;
         // Other chains add types at any time. On Ethereum a new one is a fork, which may change any rule.
-        proof.demand(Rule::KnownTypes, || hashes.known_types(), |_| is_lenient || !self.profile.is_ethereum)?;
+        proof.demand(Rule::KnownTypes, || known_types, |_| is_lenient || !self.profile.is_ethereum)?;
         proof.demand(Rule::TransactionHashes, || hashes.transaction_hashes(), is_excused)?;
-        let are_known = hashes.known_types().is_ok();
         if are_known && proof.rules.has(Rule::TransactionHashes) {
-            proof.demand(Rule::TransactionsRoot, || hashes.transactions_root(), |_| false)?;
+            proof.demand(Rule::TransactionsRoot, || hashes.transactions_root(), |_| has_own_roots)?;
         }
         proof.demand(Rule::WithdrawalsRoot, || hashes.withdrawals_root(), |_| false)?;
 
@@ -95,7 +107,11 @@ impl Verifier {
             hashes.bloom_and_gas()?;
             most = Level::RootsExceptReceipts;
         } else if are_known || rules.has(Rule::PlainReceipts) {
-            proof.demand(Rule::ReceiptsRoot, || hashes.receipts_root(), |_| is_lenient && !are_known)?;
+            proof.demand(
+                Rule::ReceiptsRoot,
+                || hashes.receipts_root(),
+                |_| has_own_roots || is_lenient && !are_known,
+            )?;
         }
         let has_senders = self.level == Level::Senders && rules.has(Rule::TransactionHashes) && hashes.senders()?;
         let level = Level::proved_by(proof.rules).meet(most);

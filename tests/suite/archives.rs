@@ -2,6 +2,7 @@
 
 use std::{
     fs, io,
+    ops::Range,
     path::{Path, PathBuf},
     sync::{
         Arc, LazyLock,
@@ -17,9 +18,12 @@ use axum::{
     body::{Body, Bytes},
     http::{HeaderMap, Response, Uri},
 };
-use blockhaul::synthetic::{
-    self, SyntheticChain,
-    archive::{self, BLOCKS_PER_FILE, Format, RawBlock, list},
+use blockhaul::{
+    chain::{Block, Check, Level, Profile, Verifier},
+    synthetic::{
+        self, SyntheticChain,
+        archive::{self, BLOCKS_PER_FILE, Format, RawBlock, list},
+    },
 };
 use futures::{StreamExt, stream};
 use serde::Deserialize;
@@ -121,6 +125,9 @@ enum Manner {
     /// Turns every third request for a file away, and breaks each transfer after so many bytes.
     Flaky(usize),
     WithoutRanges,
+    /// Asks for a pause at the first request.
+    Busy,
+    Forbidding,
 }
 
 impl Mirror {
@@ -130,6 +137,11 @@ impl Mirror {
         let respond = Arc::new(move |uri: Uri, headers: HeaderMap| {
             let status = |status: u16| Response::builder().status(status);
             let file = uri.path().strip_prefix(&format!("/{KEY}/")).unwrap();
+            if manner == Manner::Forbidding {
+                return status(403).body(KEY.into());
+            } else if manner == Manner::Busy && requests.fetch_add(1, Relaxed) == 0 {
+                return status(429).header("retry-after", "3").body(Body::empty());
+            }
             if file.is_empty() {
                 let link = |entry: io::Result<fs::DirEntry>| format!("<a href=\"{}\">", name(&entry.unwrap().path()));
                 return status(200).body(Body::from(fs::read_dir(&root).unwrap().map(link).collect::<String>()));
@@ -187,11 +199,10 @@ async fn both_formats_give_the_rows_that_a_node_gives() {
     }
 }
 
-/// Has nothing below block `oldest`.
-async fn pruned_node(oldest: u64) -> TestNode {
+async fn pruned_node(pruned: Range<u64>) -> TestNode {
     let node = TestNode::new().await;
     node.on_result(move |call, result| {
-        if call.block.is_some_and(|block| block < oldest) {
+        if call.block.is_some_and(|block| pruned.contains(&block)) {
             *result = Value::Null;
         }
     });
@@ -200,7 +211,7 @@ async fn pruned_node(oldest: u64) -> TestNode {
 
 #[tokio::test]
 async fn a_node_whose_history_begins_where_the_files_end_takes_over_and_is_followed() {
-    let (db, node, (folder, _)) = (Db::new().await, pruned_node(100).await, Folder::of(Format::Ere, &first(100)));
+    let (db, node, (folder, _)) = (Db::new().await, pruned_node(0..100).await, Folder::of(Format::Ere, &first(100)));
     let sync = db.sync(&node.url).with("BLOCK_BUFFER_MB", 1).with("PARTITION_BLOCKS", 30);
     let running = sync.with(&format!("{}_ERA_SOURCE", CHAIN.to_uppercase()), folder.path()).start();
     db.wait_for_tip(&node.chain()).await;
@@ -227,11 +238,26 @@ async fn a_node_that_is_behind_the_files_is_followed_once_it_passes_them() {
 #[tokio::test]
 async fn a_node_that_cannot_go_on_from_the_files_is_refused_before_anything_is_loaded() {
     let (db, (folder, file)) = (Db::new().await, Folder::of(Format::Ere, &first(20)));
-    let run = load(&db, folder.path()).with("RPC_URL", pruned_node(30).await.leave_running()).exits_with(1).await;
+    let run = load(&db, folder.path()).with("RPC_URL", pruned_node(1..30).await.leave_running()).exits_with(1).await;
     run.says(&["lacks blocks 20 to 29", "ERA_SOURCE holds blocks 0 to 19"]);
     let fork = TestNode::of(chain().truncated(10).extended(30, 1, 1)).await;
     load(&db, folder.path()).with("RPC_URL", &fork.url).exits_with(2).await.says(&[name(&file), "another chain"]);
     assert!(!db.exists().await);
+}
+
+#[tokio::test]
+async fn a_node_that_lacks_the_last_block_of_the_files_is_compared_lower_down_or_refused() {
+    let (db, (folder, file)) = (Db::new().await, Folder::of(Format::Ere, &first(20)));
+    let beside = |folder: &Folder, node: TestNode| {
+        load(&db, folder.path()).with("RPC_URL", node.leave_running()).with("END_BLOCK", 5)
+    };
+    let behind = TestNode::of(chain().truncated(10).extended(15, 1, 1)).await;
+    beside(&folder, behind).exits_with(2).await.says(&[name(&file), "its block 14 is not that of"]);
+    beside(&folder, pruned_node(0..30).await).exits_with(2).await.says(&["holds blocks 0 to 19", "nothing shows"]);
+    let (other, _) = Folder::of(Format::Ere, &empty(20));
+    beside(&other, pruned_node(1..30).await).exits_with(2).await.says(&["its block 0 is not that of"]);
+    assert!(!db.exists().await);
+    beside(&folder, pruned_node(1..30).await).succeeds().await;
 }
 
 #[tokio::test]
@@ -368,6 +394,15 @@ async fn a_file_that_is_seen_whole_is_held_to_its_checksum() {
 }
 
 #[tokio::test]
+async fn a_busy_mirror_is_waited_for_from_the_first_request_and_a_forbidding_one_is_not_called_empty() {
+    let (db, (folder, _)) = (Db::new().await, Folder::of(Format::Ere, &first(3)));
+    let mirror = Mirror::of(&folder, Manner::Forbidding).await;
+    load(&db, &mirror.url).exits_with(1).await.says(&["cannot be read: HTTP 403"]).never_says(KEY);
+    let mirror = Mirror::of(&folder, Manner::Busy).await;
+    load(&db, &mirror.url).succeeds().await.says(&["HTTP 429", "blocks 0 to 2"]);
+}
+
+#[tokio::test]
 async fn a_broken_download_goes_on_from_where_it_broke() {
     let (db, (folder, file)) = (Db::new().await, Folder::of(Format::Era1, &first(20)));
     let bytes = fs::read(&file).unwrap();
@@ -392,6 +427,14 @@ async fn of_a_large_file_only_the_wanted_blocks_are_downloaded() {
 
     let mirror = Mirror::of(&folder, Manner::WithoutRanges).await;
     load(&db, &mirror.url).exits_with(1).await.says(&[name(&file), "range requests"]).never_says(KEY);
+}
+
+/// The blocks before it are stand-ins, which a sync that starts at `number` never reads.
+fn mainnet_ending_in(number: usize, format: Format, block: RawBlock) -> Folder {
+    let (folder, mut blocks) = (Folder::new(), vec![empty(1).remove(0); number % BLOCKS_PER_FILE]);
+    blocks.push(block);
+    folder.add("mainnet", number / BLOCKS_PER_FILE, format, &blocks);
+    folder
 }
 
 fn real(file: &str, as_name: &str) -> Folder {
@@ -437,12 +480,40 @@ async fn real_blocks_with_blobs_get_the_derived_fields_that_their_node_gave() {
     for number in [22_431_083, 22_431_084] {
         let (block, receipts) = read_pair(&corpus("ethereum").join(format!("{number}.json.gz")));
         assert!(receipts.as_array().unwrap().iter().any(|receipt| receipt["blobGasPrice"].is_string()));
-        // Blocks before the start are never read.
-        let (folder, mut blocks) = (Folder::new(), vec![empty(1).remove(0); number % BLOCKS_PER_FILE]);
-        blocks.push(raw(&block, &receipts));
-        folder.add("mainnet", number / BLOCKS_PER_FILE, Format::Ere, &blocks);
+        let folder = mainnet_ending_in(number, Format::Ere, raw(&block, &receipts));
         db.drop_schema().await;
         load(&db, folder.path()).with("START_BLOCK", number).succeeds().await;
         rows::assert_stored(&db, &block, &receipts).await;
+    }
+}
+
+#[test]
+fn neither_a_status_before_byzantium_nor_a_chains_profile_spares_a_file_its_receipts_root() {
+    let check = |id, block: Block| {
+        let verifier = Verifier { profile: Profile::of(id), level: Level::Roots };
+        verifier.recover_and_verify(1, block).map(|verified| verified.level()).map_err(|failure| failure.check)
+    };
+    let mut block = Block::clone(chain().block(1).unwrap());
+    assert_eq!([1, 42_161].map(|id| check(id, block.clone())), [Err(Check::ReceiptsRoot), Ok(Level::Senders)]);
+    block.receipts[0].cumulative_gas_used += 1;
+    assert_eq!(check(42_161, block), Err(Check::ReceiptsRoot));
+}
+
+#[tokio::test]
+#[ignore = "needs BLOCKHAUL_CORPUS"]
+async fn a_real_block_before_byzantium_loads_from_either_format_only_with_its_state_roots() {
+    let (db, number) = (Db::new().await, 1_000_000);
+    let (block, receipts) = read_pair(&corpus("ethereum-early").join(format!("{number}.json.gz")));
+    let mut with_status = receipts.clone();
+    for receipt in with_status.as_array_mut().unwrap() {
+        receipt.as_object_mut().unwrap().remove("root");
+        receipt["status"] = "0x1".into();
+    }
+    for format in [Format::Era1, Format::Ere] {
+        for (receipts, code, outcome) in [(&with_status, 1, "in place of the state root"), (&receipts, 0, "senders")] {
+            let folder = mainnet_ending_in(number, format, raw(&block, receipts));
+            db.drop_schema().await;
+            load(&db, folder.path()).with("START_BLOCK", number).exits_with(code).await.says(&[outcome]);
+        }
     }
 }

@@ -1,5 +1,7 @@
 //! What is normal on other chains, on blocks built from their specifications.
 
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
 use alloy_primitives::{Address, B256, Bloom, Bytes, U256, keccak256};
 use alloy_rlp::Encodable;
 use blockhaul::{
@@ -19,6 +21,8 @@ const UNKNOWN: u64 = 424_242;
 const BASE: u64 = 8453;
 const ARBITRUM: u64 = 42_161;
 const POLYGON: u64 = 137;
+const CELO: u64 = 42_220;
+const CRONOS: u64 = 25;
 const SCROLL: u64 = 534_352;
 
 /// A block and its receipts.
@@ -286,7 +290,7 @@ async fn old_celo_blocks_load_with_their_short_header_and_their_extra_receipt() 
     assert_eq!(level_of(SEPOLIA, Level::Roots, &pair), Err(Check::BlockHash));
     add_receipt(&mut pair.1, json!(ID));
     assert_eq!(level_of(SEPOLIA, Level::Structure, &pair), Err(Check::Completeness));
-    assert_loads(&db, 42_220, &pair, "structure").await;
+    assert_loads(&db, CELO, &pair, "structure").await;
     let own =
         "SELECT count(*) FROM logs, blocks WHERE transaction_hash = hash AND transaction_index = transaction_count";
     assert_eq!(db.value(own).await, plain_block().receipts[0].logs.len().to_string());
@@ -397,19 +401,100 @@ async fn one_transaction_hash_may_be_in_two_blocks() {
     db.blockhaul(&["verify"]).succeeds().await;
 }
 
-#[tokio::test]
-async fn a_transaction_may_lack_its_receipt_on_cronos_alone() {
-    let (db, mut block) = (Db::new().await, plain_block());
+/// Its second transaction ran over the block's limit, was charged all its gas, and has no receipt.
+fn overrun_block() -> Block {
+    let mut block = plain_block();
+    block.transactions[1].gas_limit = block.receipts[1].gas_used.unwrap();
+    block.receipts[1].logs.clear();
+    block.header.logs_bloom = consensus::bloom(block.logs().map(|(_, log)| log));
     block.header.gas_limit = block.header.gas_used - 1;
-    let mut pair = rehashed(block);
-    pair.1.as_array_mut().unwrap().remove(1);
-    assert_loads(&db, 25, &pair, "structure").await;
+    block
+}
+
+#[tokio::test]
+async fn on_cronos_alone_one_transaction_may_lack_its_receipt_if_the_header_bears_that_out() {
+    let without = |block: Block, indexes: &[usize]| {
+        let mut pair = resealed(block);
+        indexes.iter().rev().for_each(|&index| drop(pair.1.as_array_mut().unwrap().remove(index)));
+        pair
+    };
+    let (db, pair) = (Db::new().await, without(overrun_block(), &[1]));
+    assert_loads(&db, CRONOS, &pair, "structure").await;
     let absent =
         "SELECT transaction_index FROM transactions WHERE num_nonnulls(status, gas_used, cumulative_gas_used) = 0";
     assert_eq!(db.rows(absent).await, ["1"]);
     assert_eq!([1, UNKNOWN].map(|id| level_of(id, Level::Structure, &pair)), [Err(Check::Completeness); 2]);
-    pair.0["gasLimit"] = pair.0["gasUsed"].clone();
-    assert_eq!(level_of(25, Level::Roots, &pair), Err(Check::Completeness), "where every transaction fitted");
+
+    type Change = fn(&mut Block);
+    let refused: [(Change, &[usize], _); 4] = [
+        (|block| block.header.gas_limit += 1, &[1], "every transaction fitted"),
+        (|block| block.transactions[1].gas_limit += 1, &[1], "it was not charged all its gas"),
+        (|block| block.header.logs_bloom.m3_2048(&ID[..]), &[1], "logs are missing"),
+        (|block| block.header.logs_bloom = Bloom::ZERO, &[1, 2], "two are missing"),
+    ];
+    for (change, indexes, why) in refused {
+        let mut block = overrun_block();
+        change(&mut block);
+        assert_eq!(level_of(CRONOS, Level::Roots, &without(block, indexes)), Err(Check::Completeness), "{why}");
+    }
+}
+
+#[tokio::test]
+async fn a_receipt_that_cronos_leaves_out_of_the_list_is_asked_for_by_hash() {
+    let node = node_of(CRONOS, chain().truncated(10), |call, answer| {
+        if call.is_receipts() && call.block > Some(0) {
+            answer["result"].as_array_mut().unwrap().remove(0);
+        }
+    })
+    .await;
+    let db = Db::new().await;
+    db.fast_sync(&node.url, 9).succeeds().await;
+    let logs: usize = node.chain().blocks().map(|block| block.logs().count()).sum();
+    let counts = "SELECT count(*) - count(status), (SELECT count(*) FROM logs) FROM transactions";
+    assert_eq!(db.value(counts).await, format!("0|{logs}"));
+}
+
+#[tokio::test]
+async fn a_blocks_own_logs_are_not_lost_when_its_list_of_receipts_fails() {
+    // Block 2 has no transactions, and block 3 has some.
+    let chain = SyntheticChain::generate(3, 0).extended(4, TRANSACTIONS, 0);
+    let logs = chain.blocks().flat_map(Block::logs).count() + 2;
+    let db = Db::new().await;
+    for id in [CELO, POLYGON] {
+        let own = [2, 3].map(|number| {
+            let block = chain.block(number).unwrap();
+            let hash = if id == CELO { block.hash } else { block.unlisted_state_sync().unwrap() };
+            let log = json!({
+                "address": TO, "topics": [ID], "data": "0x", "logIndex": "0x0", "transactionHash": hash,
+                "blockNumber": format!("{number:#x}"), "blockHash": block.hash,
+            });
+            json!({"transactionHash": hash, "blockHash": block.hash, "cumulativeGasUsed": "0x0", "logs": [log]})
+        });
+        for fault in [None, Some("internal error"), Some("response too large"), Some("method not found")] {
+            let (own, served, asked) = (own.clone(), chain.clone(), AtomicUsize::new(0));
+            let is_lasting = fault.is_some_and(|message| message != "internal error");
+            let node = node_of(id, chain.clone(), move |call, answer| {
+                let subject = &call.json["params"][0];
+                if call.is_receipts() && (is_lasting || call.block == Some(2) && asked.fetch_add(1, Relaxed) < 4) {
+                    answer["result"] = Value::Null;
+                    fault.inspect(|message| *answer = error_for(call, -32000, message));
+                } else if let Some(number @ 2..) = call.block.filter(|_| call.is_receipts()) {
+                    answer["result"].as_array_mut().unwrap().push(own[number as usize - 2].clone());
+                } else if let Some(receipt) = own.iter().find(|own| id == POLYGON && own["transactionHash"] == *subject)
+                {
+                    answer["result"] = receipt.clone();
+                } else if let Some(at) = own.iter().position(|own| own["blockHash"] == subject["blockHash"]) {
+                    let of_transactions = json_of(served.block(at as u64 + 2).unwrap()).1;
+                    let all = of_transactions.as_array().unwrap().iter().chain([&own[at]]);
+                    answer["result"] = all.flat_map(|receipt| receipt["logs"].as_array().unwrap().clone()).collect();
+                }
+            })
+            .await;
+            db.drop_schema().await;
+            db.fast_sync(&node.url, 3).with("START_BLOCK", 2).succeeds().await;
+            assert_eq!(db.value("SELECT count(*) FROM logs").await, logs.to_string(), "chain {id}, {fault:?}");
+        }
+    }
 }
 
 #[tokio::test]
@@ -476,4 +561,64 @@ async fn one_match_proves_a_rule_and_no_later_mismatch_lowers_it() {
     let all_own = node_with_own_hashes(|_| true).await;
     db.fast_sync(&all_own.url, 9).exits_with(1).await.says(&["unknown fields (epoch)"]);
     assert_eq!(db.value("SELECT rules_refuted FROM blockhaul_chain").await, "{}");
+}
+
+#[tokio::test]
+async fn the_genesis_of_an_unknown_chain_need_not_follow_the_rules_of_its_later_blocks() {
+    let mut genesis = Block::clone(chain().block(0).unwrap());
+    genesis.header.withdrawals_root = Some(ID);
+    let isthmus = rehashed(genesis);
+    assert_eq!(
+        [UNKNOWN, SEPOLIA].map(|id| level_of(id, Level::Roots, &isthmus)),
+        [Ok("roots"), Err(Check::Withdrawals)]
+    );
+
+    let (db, node) = (Db::new().await, node_with_own_hashes(|number| number == 0).await);
+    db.fast_sync(&node.url, 9).succeeds().await.says(&["block 0 is verified only as `transactions+receipts`"]);
+    assert_eq!(db.value("SELECT rules_refuted FROM blockhaul_chain").await, "{}");
+    db.blockhaul(&["verify"]).succeeds().await;
+}
+
+#[tokio::test]
+async fn a_pruned_body_is_told_by_its_gas_where_the_root_cannot_tell() {
+    let (mut block, _) = json_of(&plain_block());
+    block["transactions"] = json!([]);
+    let mut pair = (block, json!([]));
+    assert_eq!([ARBITRUM, CELO, 324].map(|id| level_of(id, Level::Roots, &pair)), [Err(Check::Completeness); 3]);
+    assert_eq!([CRONOS, 314].map(|id| level_of(id, Level::Roots, &pair)), [Ok("structure"); 2]);
+    pair.0["transactionsRoot"] = json!(consensus::EMPTY_ROOT);
+    assert_eq!(level_of(UNKNOWN, Level::Structure, &pair), Ok("structure"), "the header says that it has none");
+
+    let node = node_of(ARBITRUM, chain().truncated(20), |call, answer| match call.block {
+        Some(..7) if call.is_block() => answer["result"]["transactions"] = json!([]),
+        Some(..7) if call.is_receipts() => answer["result"] = json!([]),
+        _ => {}
+    })
+    .await;
+    Db::new().await.fast_sync(&node.url, 19).succeeds().await.says(&["the data starts at block 7"]);
+}
+
+/// Of 200 blocks only 41 and 45 have transactions, and those from `odd_from` on have receipts of another hash.
+async fn sparse_node(odd_from: u64) -> TestNode {
+    let grow = |chain: SyntheticChain, number| chain.extended(number, 0, 0).extended(number + 1, TRANSACTIONS, 0);
+    let chain = [41, 45].into_iter().fold(SyntheticChain::default(), grow).extended(200, 0, 0);
+    node_of(UNKNOWN, chain, move |call, answer| {
+        if call.is_receipts() && call.block >= Some(odd_from) {
+            answer["result"].as_array_mut().into_iter().flatten().for_each(|receipt| receipt["status"] = Value::Null);
+        }
+    })
+    .await
+}
+
+#[tokio::test]
+async fn on_a_sparse_chain_the_first_block_to_test_a_rule_decides_it() {
+    let (db, node) = (Db::new().await, sparse_node(0).await);
+    db.fast_sync(&node.url, 199).succeeds().await.says(&["block 41 again", "not checked: receipts_root\n"]);
+    assert_eq!(db.value("SELECT rules_refuted FROM blockhaul_chain").await, "{receipts_root}");
+    db.blockhaul(&["verify"]).succeeds().await.says(&["200 blocks"]);
+
+    db.drop_schema().await;
+    let node = sparse_node(45).await;
+    db.fast_sync(&node.url, 199).exits_with(1).await.says(&["block 45", "receipts root"]).never_says("not checked");
+    assert_eq!(db.value("SELECT 'receipts_root' = ANY (rules_proved) FROM blockhaul_chain").await, "t");
 }

@@ -1,6 +1,6 @@
 //! Pairs blocks with their receipts, verifies them, and asks again for those that fail.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use super::{
     OUTAGE, Rejection, RpcError, RpcSource,
@@ -17,9 +17,6 @@ use crate::{
     runtime::Reservation,
 };
 
-/// Several blocks that turn out larger than this are split, so that a jump in weight cannot overrun the buffer.
-pub const HEAVY: usize = 32 << 20;
-
 /// What became of one block, and which endpoints had a hand in it.
 pub(super) struct Attempt<T> {
     pub(super) number: u64,
@@ -30,8 +27,24 @@ pub(super) struct Attempt<T> {
 impl RpcSource {
     /// Every one of the `blocks`, in order. Their JSON's size stays filled in the reservation.
     pub async fn fetch(&self, blocks: Blocks, reservation: &Reservation) -> Result<Vec<Verified>, RpcError> {
+        let filled_before = reservation.filled();
+        loop {
+            let refuted = self.verdicts().refuted;
+            let fetched = self.insist(blocks.clone(), reservation).await;
+            let Err(RpcError::Block { number, rejection: Rejection::Verification(_), .. }) = fetched else {
+                return fetched;
+            };
+            self.learn_from_failed(number).await?;
+            if self.verdicts().refuted == refuted {
+                return fetched;
+            }
+            reservation.discard(reservation.filled().saturating_sub(filled_before));
+        }
+    }
+
+    async fn insist(&self, blocks: Blocks, reservation: &Reservation) -> Result<Vec<Verified>, RpcError> {
         let mut wanted: Vec<u64> = blocks.collect();
-        let allowance = Allowance { reservation, split_above: if wanted.len() > 1 { HEAVY } else { usize::MAX } };
+        let allowance = Allowance::for_blocks(wanted.len(), reservation);
         let mut verified = Vec::with_capacity(wanted.len());
         let mut retries = Retries::default();
         loop {
@@ -48,6 +61,7 @@ impl RpcSource {
                 }
             }
             involved.difference(&retries.blamed).for_each(|&id| self.dispatcher.endpoints.observe_answer(id, true));
+            self.learn_from_passed(&verified).await?;
             if wanted.is_empty() {
                 break;
             }
@@ -66,10 +80,9 @@ impl RpcSource {
 
     /// The mean size of these blocks' JSON. Whatever is wrong with them is left for the sync to find.
     pub async fn sample_weight(&self, numbers: &[u64]) -> Result<usize, RpcError> {
-        let reservation = Reservation::unbounded(0);
-        self.attempt(numbers, &BTreeSet::new(), &Allowance { reservation: &reservation, split_above: usize::MAX })
-            .await?;
-        Ok(reservation.filled() / numbers.len().max(1))
+        let allowance = Allowance::unbounded();
+        self.attempt(numbers, &BTreeSet::new(), &allowance).await?;
+        Ok(allowance.reservation().filled() / numbers.len().max(1))
     }
 
     /// Asks once for each block.
@@ -106,9 +119,10 @@ impl RpcSource {
             attempts.push(self.pair(numbers[attempts.len()], block, receipts));
         }
         self.add_receipts_by_hash(&mut attempts, suspects, allowance).await?;
+        self.add_state_syncs(&mut attempts, suspects, allowance).await?;
+        self.add_logs_without_transaction(&mut attempts, suspects, allowance).await?;
         let mut attempts: Vec<_> = attempts.into_iter().map(|(attempt, _)| attempt).collect();
         self.stand_in_for_skipped(&mut attempts).await?;
-        self.add_logs_without_transaction(&mut attempts, suspects, allowance).await?;
         Ok(attempts)
     }
 
@@ -133,6 +147,9 @@ impl RpcSource {
             Some(Answer { endpoint, outcome: Ok(BlockPart::Receipts(receipts)) }) => {
                 endpoints.insert(endpoint);
                 block.receipts = receipts;
+                if self.profile().has(Oddity::MissingReceipts) {
+                    state = Receipts::ByHash;
+                }
             }
             Some(Answer { endpoint, outcome: Err(fault) }) if fault.kind == FaultKind::Unsupported => {
                 if self.dispatcher.endpoints.mark_lacking_block_receipts(endpoint) {
@@ -142,7 +159,7 @@ impl RpcSource {
                 state = Receipts::ByHash;
             }
             // Verification proves that a block has no transactions, and then it has no receipts either.
-            _ if block.transactions.is_empty() => {}
+            _ if block.transactions.is_empty() && !self.may_have_own_receipt(number) => {}
             Some(Answer { outcome: Err(Fault { kind: FaultKind::TooLarge, .. }), .. }) | None => {
                 state = Receipts::ByHash;
             }
@@ -159,17 +176,17 @@ impl RpcSource {
         suspects: &BTreeSet<EndpointId>,
         allowance: &Allowance<'_>,
     ) -> Result<(), RpcError> {
-        let calls_for = |attempt: &Attempt<Block>| -> Vec<Call<'static>> {
-            attempt.outcome.iter().flat_map(|block| &block.transactions).map(|tx| Call::Receipt(tx.hash)).collect()
-        };
-        let short: Vec<_> = attempts.iter_mut().filter(|(_, state)| *state == Receipts::ByHash).collect();
-        let calls: Vec<Call<'static>> = short.iter().flat_map(|(attempt, _)| calls_for(attempt)).collect();
+        let short = attempts.iter_mut().filter(|(_, state)| *state == Receipts::ByHash);
+        let short: Vec<_> = short
+            .filter_map(|(attempt, _)| Some((calls_for_lacking(attempt.outcome.as_ref().ok()?), attempt)))
+            .collect();
+        let calls: Vec<Call<'static>> = short.iter().flat_map(|(calls, _)| calls).copied().collect();
         // A block takes hundreds of these calls, too many to repeat because one of them failed.
         let patience = Patience { outage: OUTAGE, retries: 3 };
         let route = Route::Avoiding(suspects.clone());
         let mut answers = self.dispatcher.ask::<WireReceipt>(&calls, &route, patience, allowance).await?.into_iter();
-        for (attempt, _) in short {
-            for (call, Answer { endpoint, outcome }) in calls_for(attempt).into_iter().zip(&mut answers) {
+        for (calls, attempt) in short.into_iter().filter(|(calls, _)| !calls.is_empty()) {
+            for (call, Answer { endpoint, outcome }) in calls.into_iter().zip(&mut answers) {
                 attempt.endpoints.insert(endpoint);
                 match (outcome, &mut attempt.outcome) {
                     (Ok(WireReceipt(receipt)), Ok(block)) => block.receipts.push(receipt),
@@ -179,13 +196,29 @@ impl RpcSource {
                     (Ok(_), Err(_)) => {}
                 }
             }
+            attempt.outcome.iter_mut().for_each(order_receipts);
         }
         Ok(())
     }
 }
 
+/// A hash that the block lists twice has one receipt.
+fn calls_for_lacking(block: &Block) -> Vec<Call<'static>> {
+    let own = block.receipts.iter().filter(|receipt| receipt.block_hash == block.hash);
+    let mut seen: HashSet<_> = own.map(|receipt| receipt.transaction_hash).collect();
+    block.transactions.iter().filter(|tx| seen.insert(tx.hash)).map(|tx| Call::Receipt(tx.hash)).collect()
+}
+
+fn order_receipts(block: &mut Block) {
+    let positions: HashMap<_, _> = block.transactions.iter().map(|tx| tx.hash).zip(0..).collect();
+    block
+        .receipts
+        .sort_by_cached_key(|receipt| positions.get(&receipt.transaction_hash).copied().unwrap_or(usize::MAX));
+}
+
+/// Whether `eth_getBlockReceipts` has given all that there is to have.
 #[derive(PartialEq)]
-enum Receipts {
+pub(super) enum Receipts {
     Settled,
     ByHash,
 }
