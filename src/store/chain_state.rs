@@ -80,8 +80,12 @@ impl Session {
         Ok(read(&*self.control.lock().await, &self.schema).await?.map(|chain| chain.probe).unwrap_or_default())
     }
 
-    pub async fn set_probe(&self, Probe { proved, refuted }: Probe) -> Result<()> {
-        let update = "UPDATE blockhaul_chain SET rules_proved = $1, rules_refuted = $2";
+    /// Adds to those that are recorded, since other workers reach verdicts too.
+    pub async fn record_verdicts(&self, Probe { proved, refuted }: Probe) -> Result<()> {
+        let update = "
+            UPDATE blockhaul_chain SET
+                rules_proved = rules_proved || ARRAY(SELECT r FROM unnest($1::text[]) r WHERE r <> ALL (rules_proved)),
+                rules_refuted = rules_refuted || ARRAY(SELECT r FROM unnest($2::text[]) r WHERE r <> ALL (rules_refuted))";
         self.control.lock().await.execute(update, &[&proved.names(), &refuted.names()]).await?;
         Ok(())
     }

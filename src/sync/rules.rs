@@ -45,7 +45,7 @@ impl Record {
     pub(super) async fn update(&self, source: &Source) -> Result<()> {
         let mut recorded = self.recorded.lock().await;
         if let Some(reached) = source.verdicts().filter(|reached| *reached != *recorded) {
-            self.session.set_probe(reached).await?;
+            self.session.record_verdicts(reached).await?;
             *recorded = reached;
         }
         Ok(())

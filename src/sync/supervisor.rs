@@ -15,7 +15,7 @@ use super::{
     traceable,
 };
 use crate::{
-    chain::{Probe, RangeSet, Span},
+    chain::{RangeSet, Span},
     dataset::derived::DerivedTable,
     observe::{Progress, Stage},
     runtime::{Backoff, Throttled},
@@ -48,7 +48,6 @@ pub struct Supervisor<'a> {
     writers: usize,
     /// Known once a session has begun.
     start: Option<Start>,
-    probe: Probe,
     /// What was stored when the first one did.
     stored_before: RangeSet,
     broken_links: BrokenLinks,
@@ -87,7 +86,6 @@ impl<'a> Supervisor<'a> {
             lock: Arc::new(WriterLock::new(job.schema.clone())),
             writers: job.writers,
             start: None,
-            probe: Probe::default(),
             stored_before: RangeSet::default(),
             broken_links: BrokenLinks::default(),
             lease: None,
@@ -232,7 +230,7 @@ impl<'a> Supervisor<'a> {
         survey::check_hooks(job, hooks)?;
         let survey = async {
             if let Some(start) = self.start {
-                return Ok((start, self.probe));
+                return Ok((start, source.verdicts().unwrap_or_default()));
             }
             if let Some(held) = &held {
                 survey::check_same_chain(job, source, *heights, held, genesis).await?;
@@ -247,14 +245,14 @@ impl<'a> Supervisor<'a> {
         let session = claim.into_session(source.profile().id, job.selection, start, self.writers).await?;
         let session = Arc::new(session.reporting_to(self.progress.metrics()).with_handlers(job.handlers.clone()));
         if probe != held.as_ref().map(|held| held.chain.probe).unwrap_or_default() {
-            session.set_probe(probe).await?;
+            session.record_verdicts(probe).await?;
         }
         // A reconnect must not set a replay back to its start.
         let replayed = if self.start.is_none() { job.replayed.as_slice() } else { &[] };
         session.register_tables(&job.derived, job.selection, start.block).await?;
         session.register_handlers(&job.derived, job.selection, start.block, replayed).await?;
         let stored = held.as_ref().map(|held| held.ledger.stored()).unwrap_or_default();
-        self.opened(database, start, probe, stored);
+        self.opened(database, start, stored);
         Ok(Opened { session, indexes, hooks, start, phase: held.map_or(Phase::Loading, |held| held.chain.phase) })
     }
 
@@ -269,11 +267,11 @@ impl<'a> Supervisor<'a> {
         let (hooks, indexes) = (claim.hooks(&job.derived_names()).await?, claim.index_plan(&job.index_ddl).await?);
         let session = Arc::new(claim.into_member(plan, self.writers).reporting_to(self.progress.metrics()));
         self.heights.fast_end = plan.blocks.end;
-        self.opened(database, start, probe, held.ledger.stored());
+        self.opened(database, start, held.ledger.stored());
         Ok(Opened { session, indexes, hooks, start, phase })
     }
 
-    fn opened(&mut self, database: &Database, start: Start, probe: Probe, stored: RangeSet) {
+    fn opened(&mut self, database: &Database, start: Start, stored: RangeSet) {
         self.progress.aim(start.block..self.heights.fast_end, stored.clone());
         if self.start.is_some() {
             return;
@@ -291,7 +289,7 @@ impl<'a> Supervisor<'a> {
                 start.block
             );
         }
-        (self.start, self.probe, self.stored_before) = (Some(start), probe, stored);
+        (self.start, self.stored_before) = (Some(start), stored);
     }
 }
 
