@@ -55,10 +55,16 @@ impl Bench<'_> {
         ]);
 
         let fast = |is_unlogged| Some(FastSync { end_height: Some(self.blocks - 1), is_only: true, is_unlogged });
+        let is_distributed = scratch::claim(database, &self.job.schema).await?.hooks(&[]).await?.is_distributed;
         for (task, mode) in
             [(Task::FastSync, fast(false)), (Task::FastSyncUnlogged, fast(true)), (Task::Maintenance, None)]
         {
-            steps.push(measured(task, self.sync(task, mode).await?));
+            steps.push(match task {
+                Task::FastSyncUnlogged if is_distributed => {
+                    Step::new(task, Outcome::Skipped { skipped: "not possible on Citus".into() })
+                }
+                _ => measured(task, self.sync(task, mode).await?),
+            });
         }
         Ok(Findings {
             database: database.to_string(),

@@ -15,15 +15,21 @@ const OUTLASTING_AUTOVACUUM: &str = "1500ms";
 impl Session {
     /// Runs the statements as one transaction, however long their locks take to come free.
     pub(super) async fn alter(&self, statements: &str) -> Result<()> {
+        self.alter_under("", statements).await
+    }
+
+    /// As [`Self::alter`], after statements that change `settings` for the transaction.
+    pub(super) async fn alter_under(&self, settings: &str, statements: &str) -> Result<()> {
         let client = self.worker().await?;
         let warning = Throttled::default();
         let mut timeout = BRIEFLY;
         for attempts in 1.. {
-            if attempt(&client, timeout, statements).await? {
+            if self.attempt(&client, timeout, settings, statements).await? {
                 break;
             }
             let holders = client.query(include_str!("sql/lock_holders.sql"), &[&self.schema.as_str()]).await?;
-            let is_vacuuming = holders.iter().any(|holder| holder.get(1));
+            // What holds a lock on a Citus worker does not show here.
+            let is_vacuuming = self.placement.is_distributed() || holders.iter().any(|holder| holder.get(1));
             timeout = if is_vacuuming && attempts % 4 == 0 { OUTLASTING_AUTOVACUUM } else { BRIEFLY };
             if attempts > 6 && warning.is_due() {
                 let processes: Vec<i32> = holders.iter().map(|holder| holder.get(0)).collect();
@@ -38,20 +44,21 @@ impl Session {
 
     /// As [`Self::alter`], but tells whether the locks were free instead of waiting for them.
     pub(super) async fn try_alter(&self, statements: &str) -> Result<bool> {
-        attempt(&*self.worker().await?, BRIEFLY, statements).await
+        self.attempt(&*self.worker().await?, BRIEFLY, "", statements).await
     }
-}
 
-async fn attempt(client: &Client, timeout: &str, statements: &str) -> Result<bool> {
-    let is_contention = |error: &StoreError| {
-        error.has_code(&SqlState::LOCK_NOT_AVAILABLE) || error.has_code(&SqlState::T_R_DEADLOCK_DETECTED)
-    };
-    match client
-        .batch_execute(&format!("SET LOCAL lock_timeout = '{timeout}'; {statements}"))
-        .await
-        .map_err(StoreError::from)
-    {
-        Err(error) if is_contention(&error) => Ok(false),
-        outcome => outcome.map(|()| true),
+    async fn attempt(&self, client: &Client, timeout: &str, settings: &str, statements: &str) -> Result<bool> {
+        let is_contention = |error: &StoreError| {
+            error.has_code(&SqlState::LOCK_NOT_AVAILABLE) || error.has_code(&SqlState::T_R_DEADLOCK_DETECTED)
+        };
+        let (forwarding, script) = (self.placement.forwarding_sql(), self.placement.script(statements));
+        let sql = format!("SET LOCAL lock_timeout = '{timeout}'; {settings} {forwarding} {script}");
+        let is_done = match client.batch_execute(&sql).await.map_err(StoreError::from) {
+            Err(error) if is_contention(&error) => false,
+            outcome => outcome.map(|()| true)?,
+        };
+        // The next statement needs this one's shards; or an interrupted commit may be what holds the locks.
+        self.placement.finish_commits(client).await?;
+        Ok(is_done)
     }
 }

@@ -2,7 +2,11 @@ use std::error::Error;
 
 use tokio_postgres::error::SqlState;
 
-use super::{FORMAT_VERSION, SchemaName, embedded::EmbeddedError};
+use super::{
+    FORMAT_VERSION, SchemaName,
+    citus::failure::{self, is_lost_worker},
+    embedded::EmbeddedError,
+};
 use crate::{
     chain::{Blocks, Span},
     runtime::with_causes,
@@ -18,6 +22,10 @@ pub enum StoreError {
     Postgres(#[from] tokio_postgres::Error),
     #[error("the connection to PostgreSQL was lost")]
     ConnectionLost,
+    #[error(
+        "Citus cannot use its worker {address}: {reason}. Check that it is running, and that the role may connect to it."
+    )]
+    Worker { address: String, reason: String },
     #[error(transparent)]
     Embedded(#[from] EmbeddedError),
     #[error("schema {schema} is in use by {holder}. Stop that process, or choose another DATABASE_SCHEMA.")]
@@ -62,10 +70,10 @@ impl StoreError {
     /// Whether a new session is likely to get further.
     pub fn is_passing(&self) -> bool {
         match self {
-            Self::ConnectionLost | Self::NoAnswer { .. } | Self::Superseded => true,
+            Self::ConnectionLost | Self::NoAnswer { .. } | Self::Worker { .. } | Self::Superseded => true,
             Self::Connect { error, .. } => error.code().is_none_or(is_passing_code),
             Self::Postgres(error) => match error.code() {
-                Some(code) => is_passing_code(code) && !is_disk_full(error),
+                Some(code) => is_passing_code(code) && !is_disk_full(error) || is_lost_worker(error),
                 None => error.is_closed() || error.source().is_some_and(|cause| cause.is::<std::io::Error>()),
             },
             _ => false,
@@ -76,13 +84,18 @@ impl StoreError {
     pub fn may_be_misconfiguration(&self) -> bool {
         match self {
             Self::Connect { error, .. } => error.code() != Some(&SqlState::CANNOT_CONNECT_NOW),
-            Self::NoAnswer { .. } => true,
+            Self::NoAnswer { .. } | Self::Worker { .. } => true,
+            Self::Postgres(error) if is_lost_worker(error) => true,
             _ => self.has_code(&SqlState::READ_ONLY_SQL_TRANSACTION),
         }
     }
 
     pub fn is_out_of_connections(&self) -> bool {
-        self.has_code(&SqlState::TOO_MANY_CONNECTIONS)
+        match self {
+            Self::Worker { reason, .. } => failure::is_full(reason),
+            Self::Postgres(error) if is_lost_worker(error) => failure::is_full(&describe(error)),
+            _ => self.has_code(&SqlState::TOO_MANY_CONNECTIONS),
+        }
     }
 
     /// Whether the operator's settings are at fault.

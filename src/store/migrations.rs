@@ -2,7 +2,7 @@
 
 use tokio_postgres::Client;
 
-use super::{ChainState, Ledger, Result, SchemaName, StoreError, chain_state, ledger};
+use super::{ChainState, Ledger, Placement, Result, SchemaName, StoreError, chain_state, citus, ledger};
 
 /// A schema of version N has had the first N applied.
 const MIGRATIONS: [&str; 2] =
@@ -58,6 +58,8 @@ pub(super) async fn migrate(client: &mut Client, schema: &SchemaName) -> Result<
     if before == FORMAT_VERSION {
         return Ok(before);
     }
+    let placement = Placement::of(client, schema).await?;
+    let distributes = before == 0 && citus::distributes(client, schema).await?;
     let transaction = client.transaction().await?;
     // `IF NOT EXISTS` would demand the right to create schemas even of a role that was given one.
     if transaction.query_opt("SELECT FROM pg_namespace WHERE nspname = $1", &[&schema.as_str()]).await?.is_none() {
@@ -67,8 +69,11 @@ pub(super) async fn migrate(client: &mut Client, schema: &SchemaName) -> Result<
     let columns = "version integer PRIMARY KEY, applied_at timestamptz NOT NULL DEFAULT now()";
     transaction.batch_execute(&format!("CREATE TABLE IF NOT EXISTS {versions} ({columns})")).await?;
     for (version, sql) in (1..).zip(MIGRATIONS).filter(|(version, _)| *version > before) {
-        transaction.batch_execute(sql).await?;
+        transaction.batch_execute(&placement.script(sql)).await?;
         transaction.execute(&format!("INSERT INTO {versions} (version) VALUES ($1)"), &[&version]).await?;
+    }
+    if distributes {
+        transaction.batch_execute(&citus::parents_distribution_sql(schema)).await?;
     }
     transaction.commit().await?;
     Ok(before)

@@ -12,7 +12,7 @@ pub(crate) fn quote(identifier: &str) -> String {
 }
 
 /// For statements that take no parameters.
-pub(super) fn literal(text: &str) -> String {
+pub(crate) fn literal(text: &str) -> String {
     format!("E'{}'", text.replace('\\', r"\\").replace('\'', "''"))
 }
 

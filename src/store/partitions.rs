@@ -2,7 +2,7 @@
 
 use tokio_postgres::Client;
 
-use super::{Result, SchemaName, Session, names, number_at, to_sql, unlogged};
+use super::{Result, SchemaName, Session, citus, names, number_at, to_sql, unlogged};
 use crate::{
     chain::Blocks,
     dataset::{TABLES, Table},
@@ -41,12 +41,15 @@ pub struct Hooks {
     /// Triggers, or foreign keys from other tables.
     pub has_triggers: bool,
     pub is_published: bool,
+    /// By Citus, now or as soon as they are created.
+    pub is_distributed: bool,
 }
 
 pub async fn hooks(client: &Client, schema: &SchemaName, derived: &[&str]) -> Result<Hooks> {
     let tables = [&TABLES.map(|table| table.name), derived].concat();
     let row = client.query_one(include_str!("sql/hooks.sql"), &[&schema.as_str(), &tables]).await?;
-    Ok(Hooks { has_triggers: row.get(0), is_published: row.get(1) })
+    let is_distributed = citus::distributes(client, schema).await?;
+    Ok(Hooks { has_triggers: row.get(0), is_published: row.get(1), is_distributed })
 }
 
 pub(super) fn range_sql(blocks: &Blocks) -> String {
@@ -97,7 +100,7 @@ impl Session {
 
     /// Ends a sealed partition at `end`, past its last row, so that the blocks after it can go into bare tables.
     pub async fn shorten_partition(&self, partition: &Partition, end: u64) -> Result<()> {
-        let Blocks { start, .. } = partition.blocks;
+        let (start, end) = (partition.blocks.start, self.placement.free_bound(end));
         if end == start {
             return self.alter(&self.removal_sql(partition)).await;
         }
@@ -140,7 +143,8 @@ impl Session {
         let create = |table: &Table| {
             let (leaf, parent) = (self.leaf(table, blocks.start), self.schema.qualify(table.name));
             let like = format!("LIKE {parent} INCLUDING ALL EXCLUDING INDEXES EXCLUDING IDENTITY");
-            format!("CREATE {persistence} TABLE {leaf} ({like}) {options};")
+            let distribution = self.placement.distribution_sql(&self.schema, &leaf, table.block_column);
+            format!("CREATE {persistence} TABLE {leaf} ({like}) {options}; {distribution}")
         };
         [
             TABLES.map(create).concat(),

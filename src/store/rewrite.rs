@@ -17,7 +17,7 @@ impl Session {
         let through_parents = Partition { blocks: blocks.clone(), state: PartitionState::Sealed, is_attached: true };
         let place = std::slice::from_ref(partition.unwrap_or(&through_parents));
         let mut client = self.worker().await?;
-        let transaction = client.transaction().await?;
+        let transaction = self.begin(&mut client).await?;
         let epoch = self.delete_rows(&transaction, place, blocks).await?;
         if let Some(batch) = batch {
             self.copy(&transaction, batch, epoch).await?;
@@ -27,6 +27,6 @@ impl Session {
         self.notify(&transaction, Event::Repair, blocks).await?;
         transaction.commit().await?;
         self.set_epoch(epoch);
-        Ok(())
+        self.placement.finish_commits(&client).await
     }
 }

@@ -144,7 +144,7 @@ impl Session {
 
     /// One statement per core does more than one statement with parallel workers.
     pub(super) async fn build(&self, statements: String) -> Result<Duration> {
-        self.on_a_core(&statements, self.alter(&format!("{}; {statements}", self.build_settings_sql()))).await
+        self.on_a_core(&statements, self.alter_under(&self.build_settings_sql(), &statements)).await
     }
 
     /// For statements that block no reader, and that cannot run in a transaction.
@@ -162,14 +162,18 @@ impl Session {
 
     /// The server's memory is unknown, but `shared_buffers` is usually a quarter of it. The builds share as much again.
     fn build_settings_sql(&self) -> String {
-        format!(
-            "SET LOCAL max_parallel_maintenance_workers = 0;
-             SET LOCAL synchronous_commit = off;
-             SELECT set_config('maintenance_work_mem', greatest(
+        let kilobytes = self.placement.least_sql(&format!(
+            "greatest(
                  pg_size_bytes(current_setting('maintenance_work_mem')),
                  least(pg_size_bytes(current_setting('shared_buffers')) / {}, pg_size_bytes('1GB'))
-             ) / 1024 || 'kB', true)",
+             ) / 1024",
             self.connections
+        ));
+        format!(
+            "SET LOCAL max_parallel_maintenance_workers = 0;
+             SELECT set_config('maintenance_work_mem', {kilobytes} || 'kB', true);
+             {}",
+            self.placement.lazy_commit_sql()
         )
     }
 }

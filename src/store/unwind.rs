@@ -16,12 +16,12 @@ impl Session {
         self.set_followers(&[]).await?;
         let partitions = self.partitions().await?;
         let (_alone, mut client) = (self.turnstile.write().await, self.worker().await?);
-        let transaction = client.transaction().await?;
+        let transaction = self.begin(&mut client).await?;
         let epoch = self.delete_rows(&transaction, &partitions, blocks).await?;
         self.notify(&transaction, Event::Rollback, blocks).await?;
         transaction.commit().await?;
         self.set_epoch(epoch);
-        Ok(())
+        self.placement.finish_commits(&client).await
     }
 
     /// Removes `blocks`, which reach to the tip. Whole partitions are dropped rather than emptied, highest first and one
@@ -48,11 +48,11 @@ impl Session {
     pub(super) async fn unwind_derived(&self, blocks: &Blocks) -> Result<()> {
         self.set_followers(&[]).await?;
         let (_alone, mut client) = (self.turnstile.write().await, self.worker().await?);
-        let transaction = client.transaction().await?;
+        let transaction = self.begin(&mut client).await?;
         let epoch = self.delete_rows(&transaction, &[], blocks).await?;
         transaction.commit().await?;
         self.set_epoch(epoch);
-        Ok(())
+        self.placement.finish_commits(&client).await
     }
 
     /// Returns the new epoch, which holds once the transaction commits.
@@ -64,6 +64,9 @@ impl Session {
     ) -> Result<i64> {
         let advance = "UPDATE blockhaul_chain SET epoch = txid_current() WHERE epoch = $1 RETURNING epoch";
         let epoch = transaction.query_opt(advance, &[&self.epoch()]).await?.ok_or(StoreError::Superseded)?.get(0);
+        // No batch can commit from here on, but DELETE would miss the rows of one that is halfway there.
+        self.placement.wait_for_commits(transaction.client()).await?;
+        self.commit_in_two_phases(transaction).await?;
         transaction
             .batch_execute(&format!("INSERT INTO blockhaul_unwinds (blocks) VALUES ({})", range_sql(blocks)))
             .await?;
@@ -72,7 +75,7 @@ impl Session {
         for partition in partitions.iter().rev() {
             let part = blocks.start.max(partition.blocks.start)..blocks.end.min(partition.blocks.end);
             if !part.is_empty() {
-                transaction.batch_execute(&self.deletion_sql(partition, &part)).await?;
+                transaction.batch_execute(&self.placement.script(&self.deletion_sql(partition, &part))).await?;
             }
         }
         Ok(epoch)
@@ -83,20 +86,18 @@ impl Session {
         let is_sealed = partition.state == PartitionState::Sealed;
         let headers =
             if is_sealed { self.schema.qualify(TABLES[0].name) } else { self.leaf(TABLES[0], partition.blocks.start) };
-        let headers =
-            format!("(SELECT number, hash, parent_hash FROM {headers} UNION ALL TABLE blockhaul_checkpoints) b");
+        let hash = |column: &str, number: i64| {
+            let from = |table: &str| format!("(SELECT {column} FROM {table} WHERE number = {number} LIMIT 1)");
+            format!("coalesce({}, {}, '')", from(&headers), from("blockhaul_checkpoints"))
+        };
+        let (below, above) = (hash("hash", start - 1), hash("parent_hash", end));
         // An entry that is cut through keeps its ends, with the hashes at the cuts: empty where that block is lost too.
         let mut sql = format!(
             "WITH cut AS (DELETE FROM blockhaul_ledger WHERE blocks && {range} RETURNING *)
              INSERT INTO blockhaul_ledger (blocks, parent_hash, last_hash, verified)
-             SELECT int8range(lower(blocks), {start}), parent_hash,
-                    coalesce((SELECT hash FROM {headers} WHERE number = {start} - 1 LIMIT 1), ''), verified
-             FROM cut WHERE lower(blocks) < {start}
+             SELECT int8range(lower(blocks), {start}), parent_hash, {below}, verified FROM cut WHERE lower(blocks) < {start}
              UNION ALL
-             SELECT int8range({end}, upper(blocks)),
-                    coalesce((SELECT b.parent_hash FROM {headers} WHERE number = {end} LIMIT 1), ''),
-                    last_hash, verified
-             FROM cut WHERE upper(blocks) > {end};
+             SELECT int8range({end}, upper(blocks)), {above}, last_hash, verified FROM cut WHERE upper(blocks) > {end};
              DELETE FROM blockhaul_checkpoints WHERE number >= {start} AND number < {end};"
         );
         for table in TABLES.iter().rev() {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use alloy_primitives::B256;
 use bytes::Bytes;
-use deadpool_postgres::Transaction;
+use deadpool_postgres::{Object, Transaction};
 use futures::SinkExt;
 use tokio_postgres::error::SqlState;
 
@@ -52,7 +52,7 @@ impl Batch {
 }
 
 pub enum Commit<Turn> {
-    /// Does not wait for the disk: a crash loses rows and ledger entry alike.
+    /// Need not wait for the disk: a crash loses rows and ledger entry alike.
     Bulk,
     /// Durable and announced, once `Turn` says that the blocks before are committed.
     InOrder(Turn),
@@ -75,9 +75,9 @@ impl Session {
 
     async fn copy_and_commit(&self, batch: &Batch, commit: Commit<impl Future<Output = bool>>) -> Result<()> {
         let (_shared, mut client) = (self.turnstile.read().await, self.worker().await?);
-        let mut transaction = client.transaction().await?;
+        let mut transaction = self.begin(&mut client).await?;
         let Commit::InOrder(turn) = commit else {
-            let relax = async { Ok(transaction.batch_execute("SET LOCAL synchronous_commit = off").await?) };
+            let relax = async { Ok(transaction.batch_execute(self.placement.lazy_commit_sql()).await?) };
             tokio::try_join!(relax, self.copy(&transaction, batch, self.epoch()))?;
             return Ok(transaction.commit().await?);
         };
@@ -94,7 +94,7 @@ impl Session {
             if transaction.execute(is_in_the_way, &[]).await? > 0 {
                 transaction.rollback().await?;
                 let is_turn = turn.await;
-                transaction = client.transaction().await?;
+                transaction = self.begin(&mut client).await?;
                 self.copy(&transaction, batch, self.epoch()).await?;
                 break is_turn;
             }
@@ -103,14 +103,15 @@ impl Session {
             return Err(StoreError::Superseded);
         }
         self.notify(&transaction, Event::Blocks, &batch.blocks()).await?;
-        Ok(transaction.commit().await?)
+        transaction.commit().await?;
+        self.placement.finish_commits(&client).await
     }
 
     /// One transaction, so readers see the old chain or the new one.
     pub async fn replace(&self, partitions: &[Partition], replacement: &Replacement) -> Result<()> {
         let Replacement { orphaned, old_hash, new_hash, batches } = replacement;
         let (_alone, mut client) = (self.turnstile.write().await, self.worker().await?);
-        let transaction = client.transaction().await?;
+        let transaction = self.begin(&mut client).await?;
         let epoch = self.delete_rows(&transaction, partitions, orphaned).await?;
         let record = "INSERT INTO blockhaul_reorgs (first_block, depth, old_hash, new_hash) VALUES ($1, $2, $3, $4)";
         let (first, depth) = (to_sql(orphaned.start), to_sql(orphaned.end - orphaned.start));
@@ -123,7 +124,13 @@ impl Session {
         transaction.commit().await?;
         self.set_epoch(epoch);
         batches.iter().for_each(|batch| self.metrics.committed(&batch.segments));
-        Ok(())
+        self.placement.finish_commits(&client).await
+    }
+
+    pub(super) async fn begin<'a>(&self, client: &'a mut Object) -> Result<Transaction<'a>> {
+        let transaction = client.transaction().await?;
+        self.placement.forward_settings(transaction.client()).await?;
+        Ok(transaction)
     }
 
     pub(super) async fn notify(&self, transaction: &Transaction<'_>, event: Event, blocks: &Blocks) -> Result<()> {
@@ -186,7 +193,11 @@ async fn copy_rows(
         return Ok(());
     }
     let columns = columns.map(quote).collect::<Vec<_>>().join(", ");
-    let statement = transaction.prepare_cached(&format!("COPY {target} ({columns}) FROM STDIN BINARY")).await?;
+    copy_in(transaction, &format!("{target} ({columns})"), pieces).await
+}
+
+pub(super) async fn copy_in(transaction: &Transaction<'_>, target: &str, pieces: Vec<&Rows>) -> Result<()> {
+    let statement = transaction.prepare_cached(&format!("COPY {target} FROM STDIN BINARY")).await?;
     let mut sink = std::pin::pin!(transaction.copy_in::<_, Bytes>(&statement).await?);
     sink.feed(Bytes::from_static(copy::HEADER)).await?;
     for rows in pieces {

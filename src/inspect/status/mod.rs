@@ -9,7 +9,7 @@ use tokio_postgres::Client;
 use crate::{
     chain::Blocks,
     observe::{Stage, units::Rates},
-    store::{self, Heartbeat, Inventory, Phase, Result, SchemaName, number_at},
+    store::{self, Heartbeat, Inventory, Phase, Placement, Result, SchemaName, StoreError, literal, number_at},
 };
 
 #[derive(Serialize)]
@@ -149,7 +149,17 @@ impl Status {
 }
 
 async fn tables(client: &Client, schema: &SchemaName) -> Result<Vec<TableSize>> {
-    let rows = client.query(&format!(include_str!("sizes.sql"), schema = schema.quoted()), &[&schema.as_str()]).await?;
+    let measures = format!(include_str!("measures.sql"), schema = literal(schema.as_str()));
+    let measures = match Placement::of(client, schema).await?.sum_over_shards(client, measures).await {
+        // The rest of the status is wanted most when something is down.
+        Err(error @ StoreError::Worker { .. }) => {
+            tracing::warn!("the tables' sizes are left out: {error}");
+            return Ok(Vec::new());
+        }
+        measures => measures?,
+    };
+    let query = format!(include_str!("sizes.sql"), schema = schema.quoted(), measures = measures);
+    let rows = client.query(&query, &[&schema.as_str()]).await?;
     let size = |row: &tokio_postgres::Row| TableSize {
         name: row.get(0),
         estimated_rows: number_at(row, 1),

@@ -201,6 +201,10 @@ impl Audit {
             }
             batch = next?;
         }
+        if scan.was_overtaken().await? {
+            *idle = Some(reader);
+            return Ok(chunk.start);
+        }
         walk.finish();
         if let Some(witness) = witness {
             witness.compare(&sound, &mut outcome).await?;

@@ -3,17 +3,33 @@
 use serde::Serialize;
 use tokio_postgres::Client;
 
-use crate::store::{self, Result, SchemaName, to_sql};
+use crate::store::{self, Placement, Result, SchemaName, to_sql};
 
-#[derive(Serialize)]
+#[derive(PartialEq, Serialize)]
 pub struct Stray {
     /// The lowest such block.
     pub block: u64,
     pub detail: String,
 }
 
-/// In one snapshot, so a running sync causes none.
+/// A running sync causes none.
 pub async fn strays(client: &Client, schema: &SchemaName) -> Result<Vec<Stray>> {
+    let placement = Placement::of(client, schema).await?;
+    loop {
+        let watch = placement.watch(client, schema).await?;
+        let mut strays = in_snapshot(client, schema).await?;
+        if placement.is_distributed() && !strays.is_empty() {
+            // The snapshot covers the bookkeeping alone. Rows that were merely newer are on record by now.
+            let still = in_snapshot(client, schema).await?;
+            strays.retain(|stray| still.contains(stray));
+        }
+        if strays.is_empty() || !watch.has_seen_unwind(client, &(0..u64::MAX)).await? {
+            return Ok(strays);
+        }
+    }
+}
+
+async fn in_snapshot(client: &Client, schema: &SchemaName) -> Result<Vec<Stray>> {
     client.batch_execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY").await?;
     let mut strays = Vec::new();
     for table in

@@ -49,6 +49,7 @@ impl View {
                 coverage.indexed.extend(row.get::<_, bool>(6).then_some(run));
             }
         }
+        self.wait_for_commits().await?;
         Ok(coverage)
     }
 }

@@ -15,7 +15,7 @@ use tokio_postgres::{
     types::{ToSql, Type},
 };
 
-use crate::store::{self, Inventory, SchemaName, StoreError, connection::Database};
+use crate::store::{self, Inventory, Placement, SchemaName, StoreError, connection::Database};
 
 pub(super) type Result<T> = std::result::Result<T, ReadError>;
 pub(super) type Parameters<'a> = [(&'a (dyn ToSql + Sync), Type)];
@@ -33,6 +33,7 @@ pub enum ReadError {
 pub struct View {
     client: Client,
     schema: SchemaName,
+    placement: Placement,
     /// Without the password.
     database: String,
 }
@@ -40,8 +41,9 @@ pub struct View {
 impl View {
     /// `client` is one of `database`'s readers.
     pub async fn new(database: &Database, client: Client, schema: SchemaName) -> Result<Self> {
-        let view = Self { client, schema, database: database.to_string() };
+        let mut view = Self { client, schema, placement: Placement::default(), database: database.to_string() };
         view.query(include_str!("sql/settings.sql"), &[]).await?;
+        view.placement = Placement::of(&view.client, &view.schema).await.map_err(|error| view.explain(error))?;
         // The server then ends a statement whose client has gone, however it went. Some systems cannot tell.
         let _unsupported = view.client.batch_execute("SET client_connection_check_interval = '200ms'").await;
         Ok(view)
@@ -60,8 +62,14 @@ impl View {
     pub(super) async fn whole_tables(&self) -> Result<Vec<String>> {
         let own = self.inventory().await?.map(|held| held.chain.selection.names()).unwrap_or_default();
         let derived = store::table_states(&self.client, &self.schema).await.map_err(|error| self.explain(error))?;
+        self.wait_for_commits().await?;
         let whole = derived.iter().filter(|table| table.is_configured && table.missing.first().is_none());
         Ok(own.into_iter().chain(whole.map(|table| &*table.name)).map(str::to_owned).collect())
+    }
+
+    /// Until the rows are there to read, of whatever the bookkeeping has listed so far.
+    async fn wait_for_commits(&self) -> Result<()> {
+        self.placement.wait_for_commits(&self.client).await.map_err(|error| self.explain(error))
     }
 
     /// Planned anew for its values, so that it locks only the partitions that it reads.

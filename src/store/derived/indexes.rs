@@ -20,11 +20,9 @@ impl Session {
         let unclaimed =
             self.control.lock().await.query_opt(include_str!("sql/unclaimed_key.sql"), &[&relation]).await?;
         if let Some(index) = unclaimed {
-            self.constrain(
-                &relation,
-                &format!("ADD PRIMARY KEY USING INDEX {}, REPLICA IDENTITY DEFAULT", quote(index.get(0))),
-            )
-            .await?;
+            // Citus takes no other change in the statement that adds a key.
+            let key = format!("ADD PRIMARY KEY USING INDEX {}", quote(index.get(0)));
+            self.constrain(&relation, &format!("{key}; ALTER TABLE {relation} REPLICA IDENTITY DEFAULT")).await?;
         }
 
         let unfinished = "SELECT FROM blockhaul_tables WHERE name = $1 AND NOT is_indexed";

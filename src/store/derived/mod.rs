@@ -77,8 +77,12 @@ pub(super) async fn enter_as_loaded(
 }
 
 impl Session {
+    /// The blocks that they name can be read by the time it returns.
     pub async fn table_states(&self) -> Result<Vec<TableState>> {
-        table_states(&*self.control.lock().await, &self.schema).await
+        let control = self.control.lock().await;
+        let states = table_states(&*control, &self.schema).await?;
+        self.placement.finish_commits(&control).await?;
+        Ok(states)
     }
 
     /// From now on the chain's batches have these tables, which must lack nothing. No batch may be under way.

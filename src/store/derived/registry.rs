@@ -53,7 +53,8 @@ impl Session {
                      FROM (SELECT) AS one LEFT JOIN blockhaul_tables ON name = $1";
         let found = self.control.lock().await.query_one(query, &[name, &relation]).await?;
         // Without a key, a publication would forbid deleting its rows.
-        let create = format!("CREATE TABLE {relation} ({columns}); ALTER TABLE {relation} REPLICA IDENTITY FULL;");
+        let create = format!("CREATE TABLE {relation} ({columns}); ALTER TABLE {relation} REPLICA IDENTITY FULL;")
+            + &self.placement.distribution_sql(&self.schema, &relation, "block_number");
         let renewal = match (found.get(0), found.get::<_, Option<&str>>(1), found.get::<_, Option<&str>>(2)) {
             (false, ..) => Some(create),
             (true, None, _) => {

@@ -9,7 +9,7 @@ use deadpool_postgres::Transaction;
 pub use state::{HandlerState, handler_states, leftover_rows};
 use tokio_postgres::error::{Severity, SqlState};
 
-use super::{Result, Session, StoreError, error::describe, number_at, table_states, to_sql, write::hold_epoch};
+use super::{Result, Session, StoreError, citus, error::describe, number_at, table_states, to_sql, write::hold_epoch};
 use crate::{
     chain::Blocks,
     dataset::derived::DerivedTable,
@@ -35,16 +35,21 @@ impl Session {
         width: u64,
     ) -> Result<Applied> {
         let (_shared, mut client) = (self.turnstile.read().await, self.worker().await?);
-        let transaction = client.transaction().await?;
+        let transaction = self.begin(&mut client).await?;
         hold_epoch(&transaction, self.epoch()).await?;
         let cursor = "SELECT next_block, owes_unwind FROM blockhaul_handlers WHERE name = $1";
         let cursor = transaction.query_one(cursor, &[&routine.name]).await?;
-        if cursor.get(1) {
+        let (next, owes_unwind) = (number_at(&cursor, 0).max(start), cursor.get(1));
+        let (tip_end, ready_end) = self.ends(&transaction, routine, next).await?;
+        let has_work = owes_unwind || ready_end > next;
+        if has_work {
+            self.placement.wait_for_commits(transaction.client()).await?;
+            self.commit_in_two_phases(&transaction).await?;
+        }
+        if owes_unwind {
             self.unwind_handler(&transaction, routine, number_at(&cursor, 0)).await?;
         }
 
-        let next = number_at(&cursor, 0).max(start);
-        let (tip_end, ready_end) = self.ends(&transaction, routine, next).await?;
         let blocks = next..ready_end.min(next.saturating_add(width));
         let blocks = next..events::affordable_end(&transaction, &self.schema, reads, &blocks).await?;
         if !blocks.is_empty() {
@@ -67,6 +72,9 @@ impl Session {
             .execute(include_str!("sql/advance.sql"), &[&routine.name, &moved_to, &(blocks.end >= tip_end)])
             .await?;
         transaction.commit().await?;
+        if has_work {
+            self.placement.finish_commits(&client).await?;
+        }
         Ok(if blocks.is_empty() { Applied::Nothing } else { Applied::Blocks(blocks) })
     }
 
@@ -132,7 +140,7 @@ fn blame(routine: &Routine, step: String, error: handler::Error) -> StoreError {
             let is_ours = error.as_db_error().map_or(error.is_closed(), |refusal| {
                 refusal.parsed_severity() != Some(Severity::Error) || *refusal.code() == SqlState::T_R_DEADLOCK_DETECTED
             });
-            if is_ours {
+            if is_ours || citus::failure::is_lost_worker(&error) {
                 return StoreError::Postgres(*error);
             }
             describe(&error)

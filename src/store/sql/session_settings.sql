@@ -16,6 +16,12 @@ FROM (VALUES
     ('tcp_keepalives_count', '4'),
     -- pglz would make the transactions' COPY two to three times dearer.
     ('default_toast_compression', 'lz4'),
+    -- Each writer then takes one connection and one core of each Citus worker, not one for each shard.
+    ('citus.multi_shard_modify_mode', 'sequential'),
+    -- Foreign keys need the first. The others would take the bookkeeping off the coordinator.
+    ('citus.shard_replication_factor', '1'),
+    ('citus.enable_schema_based_sharding', 'off'),
+    ('citus.use_citus_managed_tables', 'off'),
     -- Completion must be durable. Bulk batches turn it off for themselves.
     ('synchronous_commit', replace(current_setting('synchronous_commit'), 'off', 'local'))
 ) AS wanted (name, value)

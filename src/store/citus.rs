@@ -1,1 +1,0 @@
-//! Chain tables that Citus distributes.
