@@ -1,6 +1,7 @@
 # From the repository's root, with .env made from .env.example:
 #   docker compose up -d                    PostgreSQL alone
 #   docker compose --profile deploy up -d   also blockhaul, Prometheus and Grafana
+#   docker compose up -d citus-setup        a Citus cluster instead, which is the profile `citus`
 name: blockhaul
 
 x-service: &service
@@ -9,6 +10,30 @@ x-service: &service
   # Unlike the default driver, this one rotates its files.
   logging:
     driver: local
+
+x-healthcheck: &healthcheck
+  # Over TCP, since the temporary server of the first start answers on the socket.
+  test: [CMD, pg_isready, --quiet, --host=127.0.0.1, --username=blockhaul]
+  interval: 5s
+  # Crash recovery in the middle of a load can take minutes.
+  start_period: 15m
+
+x-citus-node: &citus-node
+  <<: *service
+  profiles: [citus]
+  image: &citus-image citusdata/citus:14.0.0
+  command: [postgres, -c, config_file=/etc/postgresql/postgresql.conf]
+  environment:
+    POSTGRES_USER: blockhaul
+    POSTGRES_DB: blockhaul
+    POSTGRES_PASSWORD: ${PGPASSWORD:?set it in .env}
+    # The nodes log in to each other with it.
+    PGPASSWORD: ${PGPASSWORD:?set it in .env}
+  shm_size: 1gb
+  stop_grace_period: 5m
+  healthcheck: *healthcheck
+
+x-citus-settings: &citus-settings ./citus.conf:/etc/postgresql/postgresql.conf:ro
 
 services:
   postgres:
@@ -28,12 +53,7 @@ services:
     shm_size: 1gb
     # Time for the last checkpoint. A kill would mean replaying up to max_wal_size.
     stop_grace_period: 5m
-    healthcheck:
-      # Over TCP, since the temporary server of the first start answers on the socket.
-      test: [CMD, pg_isready, --quiet, --host=127.0.0.1, --username=blockhaul]
-      interval: 5s
-      # Crash recovery in the middle of a load can take minutes.
-      start_period: 15m
+    healthcheck: *healthcheck
 
   blockhaul:
     <<: *service
@@ -89,7 +109,41 @@ services:
       - ../grafana/dashboards:/etc/grafana/dashboards:ro
     cap_drop: [ALL]
 
+  citus:
+    <<: *citus-node
+    ports: ["127.0.0.1:${CITUS_PORT:-5433}:5432"]
+    volumes: ["citus:/var/lib/postgresql", *citus-settings]
+
+  citus-worker-1:
+    <<: *citus-node
+    volumes: ["citus-worker-1:/var/lib/postgresql", *citus-settings]
+
+  citus-worker-2:
+    <<: *citus-node
+    volumes: ["citus-worker-2:/var/lib/postgresql", *citus-settings]
+
+  # Introduces the nodes to each other, and ends.
+  citus-setup:
+    <<: *service
+    profiles: [citus]
+    restart: "no"
+    image: *citus-image
+    entrypoint: [psql, --host=citus, --username=blockhaul, --set=ON_ERROR_STOP=1, --file=/citus.sql]
+    environment:
+      PGPASSWORD: ${PGPASSWORD:?set it in .env}
+    volumes: ["./citus.sql:/citus.sql:ro"]
+    healthcheck:
+      disable: true
+    depends_on:
+      citus: { condition: service_healthy }
+      citus-worker-1: { condition: service_healthy }
+      citus-worker-2: { condition: service_healthy }
+    cap_drop: [ALL]
+
 volumes:
+  citus:
+  citus-worker-1:
+  citus-worker-2:
   postgres:
   prometheus:
   grafana:

@@ -133,10 +133,33 @@ async fn compose_adds_three_services_by_profile_with_ports_on_loopback_and_mount
     for (name, service) in &services {
         let addresses: Vec<_> = items(&service["ports"]).iter().map(|port| &port["host_ip"]).collect();
         assert_eq!(addresses, ["127.0.0.1"], "{name}");
-        // The engine would put an empty folder in place of a missing file.
-        for mount in items(&service["volumes"]).iter().filter(|mount| mount["type"] == "bind") {
-            assert!(Path::new(mount["source"].as_str().unwrap()).exists() && mount["read_only"] == true, "{mount}");
-        }
+        assert_mounts_exist(service);
+    }
+}
+
+/// The engine would put an empty folder in place of a missing file.
+fn assert_mounts_exist(service: &Value) {
+    for mount in items(&service["volumes"]).iter().filter(|mount| mount["type"] == "bind") {
+        assert!(Path::new(mount["source"].as_str().unwrap()).exists() && mount["read_only"] == true, "{mount}");
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs DOCKER_COMPOSE"]
+async fn compose_has_a_citus_cluster_whose_nodes_are_all_registered_and_only_the_coordinator_published() {
+    let services = compose_services(&["--profile", "citus"]).await;
+    let nodes = ["citus", "citus-worker-1", "citus-worker-2"];
+    assert_eq!(Vec::from_iter(services.keys()), ["citus", "citus-setup", nodes[1], nodes[2], "postgres"]);
+    services.values().for_each(assert_mounts_exist);
+    let setup = fs::read_to_string(in_repository("docker/citus.sql")).unwrap();
+    for name in nodes {
+        let node = &services[name];
+        assert!(setup.contains(&format!("('{name}', 5432)")), "{name}");
+        assert_eq!(services["citus-setup"]["depends_on"][name]["condition"], "service_healthy");
+        assert_eq!([&node["environment"]["POSTGRES_PASSWORD"], &node["environment"]["PGPASSWORD"]], [PASSWORD; 2]);
+        assert_eq!(node["volumes"][0]["source"], name);
+        let addresses: Vec<_> = items(&node["ports"]).iter().map(|port| &port["host_ip"]).collect();
+        assert_eq!(addresses, ["127.0.0.1"][..usize::from(name == "citus")], "{name}");
     }
 }
 
