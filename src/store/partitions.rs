@@ -99,11 +99,13 @@ impl Session {
     }
 
     /// Ends a sealed partition at `end`, past its last row, so that the blocks after it can go into bare tables.
+    /// On Citus, only if it is empty or the only one.
     pub async fn shorten_partition(&self, partition: &Partition, end: u64) -> Result<()> {
         let (start, end) = (partition.blocks.start, self.placement.free_bound(end));
         if end == start {
             return self.alter(&self.removal_sql(partition)).await;
         }
+        let Some([before, after]) = self.around_detaching().await? else { return Ok(()) };
         // A detached table keeps its foreign keys, which would pin the blocks' partition.
         let leaves: Vec<_> = TABLES.iter().map(|table| self.leaf(table, start)).collect();
         let query =
@@ -115,10 +117,12 @@ impl Session {
         let (old, new) = (range_sql(&partition.blocks), range_sql(&(start..end)));
         let sql = [
             self.lock_all_sql(),
+            before,
             referencing.concat(),
             drop_keys,
             blocks,
             self.attach_sql(&(start..end)),
+            after,
             format!("UPDATE blockhaul_partitions SET blocks = {new} WHERE blocks = {old};"),
         ];
         self.alter(&sql.concat()).await

@@ -16,9 +16,9 @@ pub(in crate::store) fn is_lost_worker(error: &tokio_postgres::Error) -> bool {
     about_worker(error).is_some_and(|error| is_outage(error) || is_vague(error) && has_symptom(error))
 }
 
-/// Whether the words of a failed connection to a worker say that it has no room for another.
-pub(in crate::store) fn is_full(reason: &str) -> bool {
-    reason.contains("too many clients") || reason.contains("connection slots are reserved")
+pub(in crate::store) fn is_full_worker(error: &tokio_postgres::Error) -> bool {
+    let refusals = ["too many clients", "connection slots are reserved"];
+    about_worker(error).is_some_and(|error| refusals.iter().any(|refusal| error.message().contains(refusal)))
 }
 
 fn about_worker(error: &tokio_postgres::Error) -> Option<&DbError> {

@@ -99,6 +99,21 @@ impl Session {
         start..self.placement.free_bound(blocks.end)
     }
 
+    /// The statements to run before and after a partition of `blocks` is detached with its rows, or `None` if that would
+    /// take too long. Citus cannot drop the foreign keys that detached shards keep, so the parents lose theirs meanwhile.
+    /// Adding them again reads every partition.
+    pub(super) async fn around_detaching(&self) -> Result<Option<[String; 2]>> {
+        if !self.placement.is_distributed() {
+            return Ok(Some(Default::default()));
+        }
+        if self.partitions().await?.len() > 1 {
+            return Ok(None);
+        }
+        let parents = TABLES.map(|table| self.schema.qualify(table.name));
+        let keys = self.worker().await?.query_one(include_str!("sql/parent_keys.sql"), &[&&parents[..]]).await?;
+        Ok(Some([keys.get(0), keys.get(1)]))
+    }
+
     /// Citus commits a write to a single shard ahead of the coordinator's own, so a crash could part the two. Any COPY
     /// makes it use two phases, even one of no rows.
     pub(super) async fn commit_in_two_phases(&self, transaction: &Transaction<'_>) -> Result<()> {
