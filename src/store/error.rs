@@ -4,7 +4,7 @@ use tokio_postgres::error::SqlState;
 
 use super::{
     FORMAT_VERSION, SchemaName,
-    citus::failure::{self, is_lost_worker},
+    citus::failure::{is_full_worker, is_lost_worker},
     embedded::EmbeddedError,
 };
 use crate::{
@@ -91,11 +91,7 @@ impl StoreError {
     }
 
     pub fn is_out_of_connections(&self) -> bool {
-        match self {
-            Self::Worker { reason, .. } => failure::is_full(reason),
-            Self::Postgres(error) if is_lost_worker(error) => failure::is_full(&describe(error)),
-            _ => self.has_code(&SqlState::TOO_MANY_CONNECTIONS),
-        }
+        self.has_code(&SqlState::TOO_MANY_CONNECTIONS) || matches!(self, Self::Postgres(error) if is_full_worker(error))
     }
 
     /// Whether the operator's settings are at fault.
@@ -133,6 +129,7 @@ fn advice(error: &tokio_postgres::Error) -> &'static str {
         _ if is_disk_full(error) => {
             ". The database's disk is full. Free some space and run the same command again: nothing stored is lost."
         }
+        _ if is_lost_worker(error) => ". A Citus worker is down or out of reach.",
         Some(&SqlState::INSUFFICIENT_PRIVILEGE) => {
             ". To write, the role needs TEMPORARY on the database, and either CREATE on it or to own the schema. \
              To read, it needs USAGE on the schema and SELECT on its tables."
