@@ -8,7 +8,10 @@ use std::{
 
 use alloy_primitives::{hex, keccak256};
 use blockhaul::{
-    store::{connection::Database, embedded::EmbeddedServer},
+    store::{
+        connection::{Database, DatabaseUrl},
+        embedded::EmbeddedServer,
+    },
     synthetic::SyntheticChain,
 };
 use nix::{
@@ -25,6 +28,8 @@ use super::{Blockhaul, PATIENCE, TestNode, chain, eventually};
 #[derive(Clone)]
 pub struct Server {
     database: Database,
+    /// Of a server that is not an embedded one.
+    url: Option<String>,
     _folder: Option<Arc<TempDir>>,
 }
 
@@ -36,13 +41,18 @@ impl Server {
     }
 
     pub async fn in_folder(folder: &Path) -> Self {
-        Self { database: Database::embedded(folder).await.unwrap(), _folder: None }
+        Self { database: Database::embedded(folder).await.unwrap(), url: None, _folder: None }
     }
 
     /// For tests that crash it, or change it as a whole.
     pub async fn private() -> Self {
         let folder = TempDir::new().unwrap();
-        Self { database: Database::embedded(folder.path()).await.unwrap(), _folder: Some(Arc::new(folder)) }
+        Self { database: Database::embedded(folder.path()).await.unwrap(), url: None, _folder: Some(Arc::new(folder)) }
+    }
+
+    /// One that is already running.
+    pub fn at(url: &str) -> Self {
+        Self { database: Database::at(DatabaseUrl::parse(url).unwrap()).unwrap(), url: Some(url.into()), _folder: None }
     }
 
     fn embedded(&self) -> &Arc<EmbeddedServer> {
@@ -50,7 +60,7 @@ impl Server {
     }
 
     pub fn url(&self) -> String {
-        self.embedded().url()
+        self.url.clone().unwrap_or_else(|| self.embedded().url())
     }
 
     pub fn data_dir(&self) -> &Path {
@@ -64,7 +74,7 @@ impl Server {
     }
 
     pub async fn connect(&self) -> Client {
-        let url = blockhaul::store::connection::DatabaseUrl::parse(&self.url()).unwrap();
+        let url = DatabaseUrl::parse(&self.url()).unwrap();
         Database::at(url).unwrap().connect().await.unwrap()
     }
 
@@ -98,7 +108,7 @@ impl Db {
     }
 
     /// Named after the test, whose earlier run's schema it replaces.
-    async fn on(server: Server, suffix: &str) -> Self {
+    pub async fn on(server: Server, suffix: &str) -> Self {
         let test = hex::encode(&keccak256(std::thread::current().name().unwrap())[..6]);
         Self::named(server, &format!("test_{test}{suffix}")).await
     }
