@@ -254,7 +254,9 @@ async fn readers_find_no_damage_beside_new_blocks_and_reorgs() {
     let reading = async {
         let reorgs = "SELECT count(*) < 12 FROM blockhaul_reorgs";
         while db.value(reorgs).await == "t" {
-            db.blockhaul(&["verify"]).succeeds().await;
+            // The two sides of the comparison read the same schema, each at its own moments.
+            let compare = db.blockhaul(&["compare", &required_variable("CITUS_URL")]);
+            tokio::join!(db.blockhaul(&["verify"]).succeeds(), compare.succeeds());
         }
     };
     tokio::select! {
