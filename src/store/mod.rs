@@ -26,6 +26,7 @@ mod unwind;
 mod write;
 
 pub use chain_state::{ChainState, Phase, Start};
+pub use citus::{Placement, Watch};
 pub use crew::{Admission, Plan, Task, TaskKind};
 pub use derived::{TableState, table_states};
 pub use error::StoreError;
@@ -36,7 +37,7 @@ pub use ledger::{Ledger, LedgerEntry, stored_head};
 pub use lock::WriterLock;
 pub use migrations::{FORMAT_VERSION, Inventory, blockhaul_schemas, inventory};
 pub use names::SchemaName;
-pub(crate) use names::quote;
+pub(crate) use names::{literal, quote};
 pub use partitions::{Hooks, Partition, PartitionState, hooks};
 pub use reader::{Extent, Overview, Reader, Scan};
 pub use session::{Claim, Session};

@@ -6,8 +6,8 @@ use futures::TryStreamExt;
 use tokio_postgres::{Client, RowStream};
 
 use super::{
-    Inventory, Ledger, Result, SchemaName, WriterLock, connection::Database, inventory, ledger, names, number_at,
-    partitions::range_sql, quote, to_sql,
+    Inventory, Ledger, Placement, Result, SchemaName, Watch, WriterLock, citus::among, connection::Database, inventory,
+    ledger, names, number_at, partitions::range_sql, quote, to_sql,
 };
 use crate::{
     chain::{Blocks, Head},
@@ -34,6 +34,7 @@ pub struct Extent {
 pub struct Reader {
     client: Client,
     schema: SchemaName,
+    placement: Placement,
 }
 
 /// Blocks that are all in the same tables.
@@ -52,12 +53,12 @@ impl Reader {
         client.batch_execute("SET row_security = off; SET max_parallel_workers_per_gather = 0").await?;
         // Ends a long sort once its reader has gone.
         let _not_on_every_system = client.batch_execute("SET client_connection_check_interval = '1s'").await;
-        Ok(Self { client, schema: schema.clone() })
+        Ok(Self { placement: Placement::of(&client, schema).await?, client, schema: schema.clone() })
     }
 
     /// `None` if no sync has begun in the schema.
     pub async fn overview(&self) -> Result<Option<Overview>> {
-        let Self { client, schema } = self;
+        let Self { client, schema, .. } = self;
         client.batch_execute(BEGIN).await?;
         let has_writer = WriterLock::new(schema.clone()).is_held(client).await?;
         let overview = match inventory(client, schema).await? {
@@ -82,14 +83,19 @@ impl Reader {
     pub async fn scan(&self, wanted: &Blocks, tables: &[&Table]) -> Result<Scan<'_>> {
         let place = self.open_snapshot(wanted).await?;
         let with_parent = place.blocks.start.saturating_sub(1)..place.blocks.end;
+        let relations: Vec<_> = tables.iter().map(|&table| (table, self.relation(table, &place))).collect();
+        let watch = self.placement.watch(&self.client, &self.schema).await?;
+        let unlisted = self.placement.unlisted_with_rows(&self.client, &self.schema, &relations, &with_parent).await?;
         let overlaps = format!("blocks && {}", range_sql(&with_parent));
         let ledger = ledger::read_where(&self.client, &self.schema, &overlaps).await?;
         let skipped = ledger::skipped_heights(&self.client, &self.schema, &with_parent).await?;
-        let rows = self.client.query_raw(&self.rows_sql(tables, &place, &with_parent), [0i64; 0]).await?;
+        let runs = self.placement.runs_to_read(&self.client, &with_parent, &ledger, unlisted).await?;
+        let rows = self.client.query_raw(&Self::rows_sql(&relations, &runs), [0i64; 0]).await?;
         Ok(Scan {
             blocks: place.blocks,
             ledger,
             skipped,
+            watch,
             client: &self.client,
             rows: Some(Box::pin(rows)),
             partial: None,
@@ -101,7 +107,7 @@ impl Reader {
         loop {
             let place = self.locate(wanted).await?;
             let tables = TABLES.map(|table| format!("ONLY {}", self.relation(table, &place))).join(", ");
-            let locked = self.client.batch_execute(&format!("{BEGIN}; LOCK TABLE {tables} IN ACCESS SHARE MODE")).await;
+            let locked = self.client.batch_execute(&self.placement.opening_sql(BEGIN, &tables)).await;
             if locked.is_ok() && self.locate(wanted).await? == place {
                 return Ok(place);
             }
@@ -127,18 +133,15 @@ impl Reader {
     }
 
     /// All tables merged into one stream by block number, so that the reader need hold only one block at a time.
-    fn rows_sql(&self, tables: &[&Table], place: &Place, blocks: &Blocks) -> String {
-        let (start, end) = (to_sql(blocks.start), to_sql(blocks.end));
-        let select = |(index, table): (usize, &&Table)| {
+    fn rows_sql(tables: &[(&Table, String)], runs: &[Blocks]) -> String {
+        let select = |(index, (table, relation)): (usize, &(&Table, String))| {
             let columns = table.columns.iter().map(|column| quote(column.name)).collect::<Vec<_>>().join(", ");
-            let (relation, number) = (self.relation(table, place), table.block_column);
-            format!(
-                "(SELECT {number}, {index}, record_send(ROW({columns})) FROM {relation}
-                  WHERE {number} >= {start} AND {number} < {end} ORDER BY 1)"
-            )
+            let (number, rows) = (table.block_column, among(table.block_column, runs));
+            format!("(SELECT {number}, {index}, record_send(ROW({columns})) FROM {relation} WHERE {rows} ORDER BY 1)")
         };
         let merged = tables.iter().enumerate().map(select).collect::<Vec<_>>().join(" UNION ALL ");
-        if tables.len() > 1 { merged + " ORDER BY 1" } else { merged }
+        // As a subquery, which Citus runs on each shard instead of gathering each table first.
+        if tables.len() > 1 { format!("SELECT * FROM ({merged}) AS merged ORDER BY 1") } else { merged }
     }
 }
 
@@ -147,12 +150,18 @@ pub struct Scan<'a> {
     pub blocks: Blocks,
     pub ledger: Ledger,
     pub skipped: Vec<Head>,
+    watch: Watch,
     client: &'a Client,
     rows: Option<Pin<Box<RowStream>>>,
     partial: Option<StoredBlock>,
 }
 
 impl Scan<'_> {
+    /// At the end: whether an unwind came between the ledger and the rows, which only happens without a snapshot.
+    pub async fn was_overtaken(&self) -> Result<bool> {
+        self.watch.has_seen_unwind(self.client, &(self.blocks.start.saturating_sub(1)..self.blocks.end)).await
+    }
+
     /// The next blocks that have rows, until they take `bytes`. Empty at the end, by which the snapshot is released.
     pub async fn next_blocks(&mut self, bytes: usize) -> Result<Vec<StoredBlock>> {
         let (mut whole, mut size) = (Vec::new(), 0);

@@ -18,7 +18,7 @@ use tokio::{
 use tokio_postgres::{Client, Config};
 
 use super::{
-    Hooks, IndexDdl, IndexPlan, Inventory, Result, SchemaName, Start, StoreError, WriterLock, chain_state,
+    Hooks, IndexDdl, IndexPlan, Inventory, Placement, Result, SchemaName, Start, StoreError, WriterLock, chain_state,
     connection::Database,
     crew::{self, Lease, Plan},
     derived, ledger, lock, migrations, partitions,
@@ -49,9 +49,15 @@ impl Claim {
         let claim = Self::connect(database, lock).await?;
         let control = claim.control.lock().await;
         lock.acquire(&control).await?;
-        lock.end_all_connections(&control).await?;
+        claim.clear_up(&control).await?;
         drop(control);
         Ok(claim)
+    }
+
+    /// After whoever had the lock before.
+    pub(super) async fn clear_up(&self, control: &Client) -> Result<()> {
+        let (ending, placing) = (self.lock.end_all_connections(control), Placement::of(control, &self.lock.schema));
+        tokio::try_join!(ending, placing)?.1.finish_commits(control).await
     }
 
     /// For a worker, which has no lock until it is admitted, and loses it after a silence as long as `lease`.
@@ -136,22 +142,25 @@ impl Claim {
             .batch_execute(&format!("DELETE FROM blockhaul_heartbeat; {}", crew::drop_tables_sql(&self.lock.schema)))
             .await?;
         drop(control);
-        Ok(self.session(epoch, connections))
+        self.session(epoch, connections).await
     }
 
     /// For a worker that was admitted to the crew with this plan.
-    pub fn into_member(self, plan: &Plan, connections: usize) -> Session {
-        self.session(plan.epoch, connections)
+    pub async fn into_member(self, plan: &Plan, connections: usize) -> Result<Session> {
+        self.session(plan.epoch, connections).await
     }
 
-    fn session(self, epoch: i64, connections: usize) -> Session {
+    async fn session(self, epoch: i64, connections: usize) -> Result<Session> {
+        let placement = Placement::of(&*self.control.lock().await, &self.lock.schema).await?;
+        placement.finish_commits(&*self.control.lock().await).await?;
         let timeout = Some(self.database.connect_timeout());
         let connector = Connector { database: self.database, lock: Arc::clone(&self.lock), control: self.backend };
         let manager = Manager::from_connect(Config::new(), connector, ManagerConfig::default());
         let pool =
             Pool::builder(manager).max_size(2 * connections + 1).create_timeout(timeout).runtime(Runtime::Tokio1);
-        Session {
+        Ok(Session {
             schema: self.lock.schema.clone(),
+            placement,
             lock: self.lock,
             control: self.control,
             backend: self.backend,
@@ -165,12 +174,13 @@ impl Claim {
             metrics: Metrics::default(),
             turnstile: RwLock::new(()),
             routines: Vec::new(),
-        }
+        })
     }
 }
 
 pub struct Session {
     pub(super) schema: SchemaName,
+    pub(super) placement: Placement,
     pub(super) lock: Arc<WriterLock>,
     /// Holds the lock. Whatever declares work finished goes through it, since it cannot outlive a crash that lost some.
     pub(super) control: Arc<Mutex<Client>>,

@@ -70,6 +70,7 @@ impl<'a> Layout<'a> {
 
     fn plan(&self, start: u64, weight: usize) -> Partition {
         let blocks = next_range(start, self.context.job.partition_blocks, weight, &self.partitions);
+        let blocks = self.context.session.partition_around(blocks);
         Partition { blocks, state: self.kind.state, is_attached: self.kind.is_attached }
     }
 }

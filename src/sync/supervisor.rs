@@ -265,7 +265,7 @@ impl<'a> Supervisor<'a> {
         crew::check_terms(job, start.block, plan)?;
         source.adopt(probe);
         let (hooks, indexes) = (claim.hooks(&job.derived_names()).await?, claim.index_plan(&job.index_ddl).await?);
-        let session = Arc::new(claim.into_member(plan, self.writers).reporting_to(self.progress.metrics()));
+        let session = Arc::new(claim.into_member(plan, self.writers).await?.reporting_to(self.progress.metrics()));
         self.heights.fast_end = plan.blocks.end;
         self.opened(database, start, held.ledger.stored());
         Ok(Opened { session, indexes, hooks, start, phase })

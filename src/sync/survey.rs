@@ -40,6 +40,10 @@ pub(super) async fn heights(job: &Job, source: &Source) -> Result<Heights> {
 }
 
 pub(super) fn check_hooks(job: &Job, hooks: Hooks) -> Result<()> {
+    if hooks.is_distributed && job.fast_sync.is_some_and(|fast| fast.is_unlogged) {
+        let reason = "a worker's crash would empty its shards, and nothing on the coordinator would show it";
+        return Err(SyncError::Unfit(format!("FAST_SYNC_UNLOGGED cannot be used on Citus: {reason}. Unset it.")));
+    }
     if hooks.is_published && job.fast_sync.is_some_and(|fast| fast.is_unlogged) {
         let reason = "a publication covers the tables, and rows loaded into UNLOGGED ones would never be replicated";
         return Err(SyncError::Unfit(format!("FAST_SYNC_UNLOGGED cannot be used here: {reason}. Unset it.")));

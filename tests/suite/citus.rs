@@ -127,6 +127,23 @@ async fn a_fast_sync_spreads_every_table_over_the_workers_with_its_keys() {
 
 #[tokio::test]
 #[ignore = "needs CITUS_URL"]
+async fn several_loaders_share_a_distributed_schema_though_one_is_killed() {
+    let ((db, _turn), node) = (cluster().await, TestNode::new().await);
+    let [killed, others @ ..] = [(); 3].map(|()| {
+        let mut loader = deriving(db.fast_sync(&node.url, TIP)).with("RPC_BATCH_SIZE", 2);
+        loader.command.arg("--worker");
+        loader.start()
+    });
+    eventually("some is stored", async || db.stored().await.len() > 20).await;
+    killed.kill().await;
+    for loader in others {
+        loader.exits_with(0).await;
+    }
+    assert_holds(&db, &chain(), &DERIVED).await;
+}
+
+#[tokio::test]
+#[ignore = "needs CITUS_URL"]
 async fn status_compare_and_account_read_the_shards() {
     let ((db, _turn), node, plain) = (cluster().await, TestNode::new().await, Db::new().await);
     tokio::join!(

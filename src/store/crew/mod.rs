@@ -35,7 +35,7 @@ impl Claim {
     pub async fn ask_admission(&self) -> Result<Admission> {
         let control = self.control.lock().await;
         if self.lock.try_acquire(&control).await? {
-            self.lock.end_all_connections(&control).await?;
+            self.clear_up(&control).await?;
             return Ok(Admission::Alone);
         }
         // Looking first keeps those who wait from standing in the way of one who wants the lock whole.
