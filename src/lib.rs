@@ -9,6 +9,7 @@ pub mod chain;
 pub mod cli;
 pub mod config;
 pub mod dataset;
+pub mod export;
 pub mod handler;
 pub mod inspect;
 pub mod monitor;

@@ -8,10 +8,10 @@ use clap::{
 };
 use clap_complete::Shell;
 
-use super::{account, bench, compare, dry_run, status, verify};
+use super::{account, bench, compare, dry_run, export, status, verify};
 use crate::config::{
     self,
-    catalog::{self, DATABASE, LOGGING, MONITORING, PER_CHAIN, RESOURCES, Setting},
+    catalog::{self, DATABASE, EXPORT, LOGGING, MONITORING, PER_CHAIN, RESOURCES, Setting},
 };
 
 const SETTINGS_NOTE: &str = "Each setting is also a variable (RPC_URL), a line in .env.local or .env, and a key in \
@@ -70,6 +70,12 @@ fn command() -> Command {
                 .args(compare::arguments()),
             with("account", "Show an account's transactions, transfers and events", &[DATABASE, LOGGING])
                 .args(account::arguments()),
+            with(
+                "export",
+                "Write tables as date-partitioned Parquet or JSONL, to a folder, S3 or GCS",
+                &[EXPORT, &[catalog::ALERT_WEBHOOK_URL], DATABASE, LOGGING],
+            )
+            .args(export::arguments()),
             with("rollback", "Make a block the last stored one", &[DATABASE, LOGGING])
                 .arg(number("block", "The last block to keep").required(true))
                 .arg(switch("yes", "Do not ask first").short('y')),

@@ -5,6 +5,7 @@ use std::{
 
 use crate::{
     config::ConfigError,
+    export::ExportError,
     inspect::view::ReadError,
     observe::LogFormat,
     source::{SourceError, era::ArchiveError, rpc::RpcError},
@@ -59,6 +60,12 @@ impl From<tokio_postgres::Error> for Failure {
 impl From<ReadError> for Failure {
     fn from(error: ReadError) -> Self {
         Self::new(error.to_string())
+    }
+}
+
+impl From<ExportError> for Failure {
+    fn from(error: ExportError) -> Self {
+        Self { is_usage: error.is_usage(), ..Self::new(error.to_string()) }
     }
 }
 

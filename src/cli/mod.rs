@@ -7,6 +7,7 @@ mod compare;
 mod db;
 mod demo;
 mod dry_run;
+mod export;
 mod failure;
 mod migrate;
 mod psql;
@@ -76,6 +77,7 @@ async fn dispatch(command: &str, arguments: &ArgMatches, settings: &Settings, co
         "verify" => verify::run(arguments, settings, console).await,
         "compare" => compare::run(arguments, settings, console).await,
         "account" => account::run(arguments, settings, console).await,
+        "export" => export::run(arguments, settings).await,
         "rollback" => rollback::run(arguments, settings).await,
         "migrate" => migrate::run(settings).await,
         "psql" => psql::run(arguments, settings).await,

@@ -61,6 +61,10 @@ settings! {
         ALERT_WEBHOOK_URL "URL" "Discord, Slack or generic webhook for fatal errors, stalls and completion"
         ALERT_STALL_SECONDS "SECONDS" "How long without a stored block counts as a stall [default: 300]"
     ]
+    EXPORT = [
+        EXPORT_TYPES "TYPES" "Other types for some columns, such as transactions.value=decimal,bytea=string"
+        EXPORT_AMBIENT_CREDENTIALS "BOOL" "Without a key, reach the bucket with the machine's or the pod's role [default: false]"
+    ]
     LOGGING = [
         LOG_LEVEL "LEVEL" "error, warn, info, debug or trace [default: info]"
         LOG_FORMAT "FORMAT" "pretty or json [default: pretty]"

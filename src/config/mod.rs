@@ -20,9 +20,10 @@ use catalog::Setting;
 pub use chains::ChainSettings;
 use layers::Layer;
 pub use layers::Origin;
-pub use values::{between, number};
+pub use values::{between, date, duration, number};
 
 use crate::{
+    export::{Access, Overrides},
     handler::Routine,
     monitor::{Listen, Options},
     observe::LogFormat,
@@ -100,6 +101,21 @@ impl Settings {
             most_lag_time: seconds(catalog::READY_MAX_LAG_SECONDS, 60)?,
             webhook: self.get(catalog::ALERT_WEBHOOK_URL, values::webhook_url)?,
             stall: seconds(catalog::ALERT_STALL_SECONDS, 300)?,
+        })
+    }
+
+    pub fn export_types(&self) -> Result<Overrides> {
+        Ok(self.get(catalog::EXPORT_TYPES, Overrides::parse)?.unwrap_or_default())
+    }
+
+    /// The clouds' own variables may be in the `.env` files too.
+    pub fn export_access(&self) -> Result<Access> {
+        let names = self.layers.iter().flat_map(|layer| layer.values.keys());
+        let found = names.filter(|name| name.starts_with("AWS_") || name.starts_with("GOOGLE_"));
+        let found = found.filter_map(|name| self.find(&[name]));
+        Ok(Access {
+            variables: found.map(|found| (found.variable, found.text.into())).collect(),
+            uses_ambient_credentials: self.get(catalog::EXPORT_AMBIENT_CREDENTIALS, values::boolean)?.unwrap_or(false),
         })
     }
 

@@ -1,7 +1,8 @@
 //! Settings' values from text. Each error completes "NAME (from where): …".
 
-use std::path::PathBuf;
+use std::{path::PathBuf, time::Duration};
 
+use chrono::NaiveDate;
 use tracing::level_filters::LevelFilter;
 
 use crate::{
@@ -38,6 +39,20 @@ pub fn between(least: u64, most: u64) -> impl Fn(&str) -> Result<u64, String> + 
         let within = number(text).ok().filter(|number| (least..=most).contains(number));
         within.ok_or_else(|| expected(&format!("a whole number from {least} to {most}"), text))
     }
+}
+
+/// `90s`, `55m` or `1.5h`. A bare number could mean any of them.
+pub fn duration(text: &str) -> Result<Duration, String> {
+    let in_unit = |(unit, seconds): (&str, f64)| Some(text.strip_suffix(unit)?.trim().parse::<f64>().ok()? * seconds);
+    let seconds = [("s", 1.0), ("m", 60.0), ("min", 60.0), ("h", 3600.0)].into_iter().find_map(in_unit);
+    let seconds = seconds.filter(|seconds| (0.01..1e9).contains(seconds));
+    seconds.map(Duration::from_secs_f64).ok_or_else(|| expected("a time such as 90s, 55m or 2h", text))
+}
+
+/// With a year of four digits, so that `01-02-03` is not taken for a day of the year 1.
+pub fn date(text: &str) -> Result<NaiveDate, String> {
+    let date = text.parse().ok().filter(|_| text.find('-') == Some(4));
+    date.ok_or_else(|| expected("a date such as 2024-01-31", text))
 }
 
 pub(super) fn rate(text: &str) -> Result<f64, String> {

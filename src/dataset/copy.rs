@@ -13,7 +13,7 @@ pub const HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
 pub const TRAILER: &[u8] = &(-1i16).to_be_bytes();
 
 /// The year 2000, from which PostgreSQL counts time, in seconds since 1970.
-pub(super) const EPOCH: i64 = 946_684_800;
+pub(crate) const EPOCH: i64 = 946_684_800;
 /// Of a `numeric`'s digits.
 pub(super) const BASE: u64 = 10_000;
 

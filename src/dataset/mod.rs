@@ -19,6 +19,7 @@ pub use checkpoints::CHECKPOINTS;
 use copy::{RowWriter, Unfit};
 use derived::DerivedRows;
 pub use logs::placed_logs;
+pub(crate) use parse::{Cell, take_cell};
 pub use stored::{Flaw, StoredBlock, StoredRows};
 
 pub struct Table {
@@ -30,7 +31,7 @@ pub struct Table {
     pub columns: &'static [Column],
     write_rows: fn(&Block, &mut RowWriter) -> Result<(), Unfit>,
     /// Adds one row to a block that has the rows before it, and those of the tables before.
-    read_row: fn(&[parse::Cell<'_>], &mut Block) -> Result<(), Unfit>,
+    read_row: fn(&[Cell<'_>], &mut Block) -> Result<(), Unfit>,
     /// About how many bytes a block's rows take, to size the buffer once.
     size_hint: fn(&Block) -> usize,
 }

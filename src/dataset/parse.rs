@@ -5,7 +5,7 @@ use alloy_primitives::{B256, FixedBytes, U256};
 use super::{Column, copy::*};
 
 /// One value of one row; `None` is NULL.
-pub(super) type Cell<'a> = Option<&'a [u8]>;
+pub(crate) type Cell<'a> = Option<&'a [u8]>;
 
 pub(super) trait Parse<'a> {
     type Parsed;
@@ -69,7 +69,7 @@ parse!(Jsonb, |bytes| -> &'a str { str::from_utf8(bytes.get(1..)?).ok() });
 
 /// Takes a length and that many bytes off the front.
 #[inline]
-pub(super) fn take_cell<'a>(bytes: &mut &'a [u8]) -> Option<Cell<'a>> {
+pub(crate) fn take_cell<'a>(bytes: &mut &'a [u8]) -> Option<Cell<'a>> {
     let length = i32::from_be_bytes(bytes.split_off(..4)?.try_into().ok()?);
     usize::try_from(length).map_or(Some(None), |length| bytes.split_off(..length).map(Some))
 }

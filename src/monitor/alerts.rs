@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::{
-    Monitor, Watched,
+    Monitor, Options, Watched,
     webhook::{Event, Webhook},
 };
 use crate::observe::units;
@@ -20,7 +20,20 @@ pub struct Alerts {
 
 impl Alerts {
     pub fn new(monitor: &Monitor) -> Self {
-        Self { webhook: monitor.options.webhook.clone().map(Webhook::new), stall: monitor.options.stall }
+        Self::without_monitor(&monitor.options)
+    }
+
+    /// For a command that serves nothing.
+    pub fn without_monitor(options: &Options) -> Self {
+        Self { webhook: options.webhook.clone().map(Webhook::new), stall: options.stall }
+    }
+
+    pub fn export_failed(&self, chain: Option<&str>, error: &str) {
+        self.post(Event::Failed, chain, format!("export stopped: {error}"));
+    }
+
+    pub fn export_stalled(&self, chain: Option<&str>, error: &str) {
+        self.post(Event::Stalled, chain, format!("export keeps trying after: {error}"));
     }
 
     pub fn failed(&self, chain: Option<&str>, error: &str) {

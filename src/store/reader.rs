@@ -46,13 +46,18 @@ struct Place {
 
 impl Reader {
     pub async fn connect(database: &Database, schema: &SchemaName) -> Result<Self> {
+        Ok(Self { client: Self::client(database, schema).await?, schema: schema.clone() })
+    }
+
+    /// A connection for long scans, with the schema on its search path.
+    pub async fn client(database: &Database, schema: &SchemaName) -> Result<Client> {
         let client = database.connect_reader().await?;
         client.execute(include_str!("sql/session_settings.sql"), &[&schema.as_str()]).await?;
         // A policy that hides rows gives an error, where it would look like damage.
         client.batch_execute("SET row_security = off; SET max_parallel_workers_per_gather = 0").await?;
         // Ends a long sort once its reader has gone.
         let _not_on_every_system = client.batch_execute("SET client_connection_check_interval = '1s'").await;
-        Ok(Self { client, schema: schema.clone() })
+        Ok(client)
     }
 
     /// `None` if no sync has begun in the schema.

@@ -1,0 +1,151 @@
+//! Where an export goes, and the credentials with which it gets there.
+
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
+
+use object_store::{
+    ObjectStore, RetryConfig,
+    aws::{AmazonS3Builder, AmazonS3ConfigKey},
+    gcp::GoogleCloudStorageBuilder,
+    path::Path,
+};
+
+const FORMS: &str = "expected a folder, s3://bucket/prefix or gs://bucket/prefix";
+const AWS_KEYS: [&str; 2] = ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"];
+const GOOGLE_KEYS: [&str; 4] = [
+    "GOOGLE_APPLICATION_CREDENTIALS",
+    "GOOGLE_SERVICE_ACCOUNT",
+    "GOOGLE_SERVICE_ACCOUNT_PATH",
+    "GOOGLE_SERVICE_ACCOUNT_KEY",
+];
+
+#[derive(Clone, Debug)]
+pub enum Location {
+    Folder(PathBuf),
+    Bucket(Bucket),
+}
+
+#[derive(Clone, Debug)]
+pub struct Bucket {
+    cloud: Cloud,
+    name: String,
+    pub(super) prefix: Path,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Cloud {
+    Amazon,
+    Google,
+}
+
+/// Has secrets, and so no `Debug`.
+#[derive(Clone, Default)]
+pub struct Access {
+    /// Those that begin with `AWS_` or `GOOGLE_`.
+    pub variables: BTreeMap<String, String>,
+    /// Without a key, use the role of the machine or the pod.
+    pub uses_ambient_credentials: bool,
+}
+
+impl Location {
+    /// No error repeats the text, which may have a key in it.
+    pub fn parse(text: &str) -> Result<Self, String> {
+        let Some((scheme, rest)) = text.split_once("://") else {
+            // Most likely a URL that lacks a slash.
+            return if text.is_empty() || text.contains(":/") {
+                Err(FORMS.into())
+            } else {
+                Ok(Self::Folder(text.into()))
+            };
+        };
+        let cloud = match scheme.to_lowercase().as_str() {
+            "s3" | "s3a" => Cloud::Amazon,
+            "gs" => Cloud::Google,
+            "file" => {
+                let path = url::Url::parse(text).ok().and_then(|url| url.to_file_path().ok());
+                return path.map(Self::Folder).ok_or_else(|| "expected an absolute path after file://".into());
+            }
+            _ => return Err(FORMS.into()),
+        };
+        if rest.contains(['@', '?', '#']) {
+            return Err("a bucket's URL takes no credentials or options; give them in variables".into());
+        }
+        let (name, prefix) = rest.split_once('/').unwrap_or((rest, ""));
+        if name.is_empty() || !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte)) {
+            return Err("expected a bucket's name after the scheme; another server goes in AWS_ENDPOINT_URL".into());
+        }
+        let prefix = Path::parse(prefix).map_err(|_| "the prefix has an empty part, `..` or a control character")?;
+        Ok(Self::Bucket(Bucket { cloud, name: name.into(), prefix }))
+    }
+}
+
+impl Bucket {
+    pub(super) fn url_of(&self, path: &Path) -> String {
+        let scheme = match self.cloud {
+            Cloud::Amazon => "s3",
+            Cloud::Google => "gs",
+        };
+        format!("{scheme}://{}/{path}", self.name)
+    }
+
+    /// Asks nothing of the network yet.
+    pub(super) fn store(&self, access: &Access) -> Result<Arc<dyn ObjectStore>, String> {
+        let has = |name: &&str| access.variables.contains_key(*name);
+        let (has_key, wanted) = match self.cloud {
+            Cloud::Amazon => (AWS_KEYS.iter().all(has), AWS_KEYS.join(" and ")),
+            Cloud::Google => (GOOGLE_KEYS.iter().any(has), GOOGLE_KEYS[0].into()),
+        };
+        // Left to itself, the client would ask a metadata address, and fail only after a long wait.
+        if !has_key && !access.uses_ambient_credentials {
+            return Err(format!("set {wanted}, or EXPORT_AMBIENT_CREDENTIALS=true to use the machine's own role"));
+        }
+        let retry = RetryConfig { max_retries: 5, retry_timeout: Duration::from_secs(60), ..RetryConfig::default() };
+        let built: object_store::Result<Arc<dyn ObjectStore>> = match self.cloud {
+            Cloud::Amazon => amazon(access)?.with_bucket_name(&self.name).with_retry(retry).build().map(shared),
+            Cloud::Google => {
+                let configure = |builder: GoogleCloudStorageBuilder, (key, value)| builder.with_config(key, value);
+                let builder = access.options("GOOGLE_").fold(GoogleCloudStorageBuilder::new(), configure);
+                builder.with_bucket_name(&self.name).with_retry(retry).build().map(shared)
+            }
+        };
+        built.map_err(|error| access.redact(error.to_string()))
+    }
+}
+
+fn shared(store: impl ObjectStore) -> Arc<dyn ObjectStore> {
+    Arc::new(store)
+}
+
+fn amazon(access: &Access) -> Result<AmazonS3Builder, String> {
+    let mut builder = AmazonS3Builder::new();
+    for (name, value) in access.variables.iter().filter(|(name, _)| name.starts_with("AWS_")) {
+        let Ok(key) = name.to_lowercase().parse::<AmazonS3ConfigKey>() else { continue };
+        if value.contains(char::is_control) || name.contains("REGION") && value.contains([' ', '/']) {
+            return Err(format!("{name} has a character that cannot be part of it"));
+        }
+        if name.starts_with("AWS_ENDPOINT") {
+            let url = url::Url::parse(value).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
+            let url = url.filter(|_| !value.contains(['@', '?', ' ']));
+            let url = url.ok_or(format!("{name} must be an http:// or https:// URL without credentials"))?;
+            if url.scheme() == "http" {
+                builder = builder.with_allow_http(true);
+            }
+        }
+        builder = builder.with_config(key, value);
+    }
+    Ok(builder)
+}
+
+impl Access {
+    /// The variables with this prefix that the client knows.
+    fn options<K: std::str::FromStr>(&self, prefix: &str) -> impl Iterator<Item = (K, &String)> {
+        let variables = self.variables.iter().filter(move |(name, _)| name.starts_with(prefix));
+        variables.filter_map(|(name, value)| Some((name.to_lowercase().parse().ok()?, value)))
+    }
+
+    /// A server's refusal may quote the request, token and all.
+    pub(super) fn redact(&self, text: String) -> String {
+        let is_secret = |name: &str| ["KEY", "TOKEN", "PROXY"].iter().any(|part| name.contains(part));
+        let secrets = self.variables.iter().filter(|(name, value)| is_secret(name) && value.len() > 3);
+        secrets.fold(text, |text, (name, value)| text.replace(value, &format!("({name})")))
+    }
+}

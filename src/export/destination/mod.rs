@@ -1,0 +1,166 @@
+//! A chain's folder, on a disk or in a bucket. Every change to it is atomic, and is made only while the lock is held.
+
+mod location;
+mod lock;
+
+use std::{fmt, fs, io, sync::Arc};
+
+use bytes::Bytes;
+use futures::TryStreamExt;
+pub use location::{Access, Location};
+use lock::Lock;
+use object_store::{ObjectStore, ObjectStoreExt, buffered::BufWriter, local::LocalFileSystem, path::Path};
+use tokio::io::AsyncWriteExt;
+
+use super::{ExportError, Result};
+use crate::runtime::with_causes;
+
+const LOCK: &str = "_blockhaul/lock";
+/// On a disk an unfinished file has a name, which must be nowhere near a table's folder.
+const STAGING: &str = "_blockhaul/staging";
+const UPLOAD_PART: usize = 8 << 20;
+const PARTS_IN_FLIGHT: usize = 2;
+
+pub(super) struct Destination {
+    store: Arc<dyn ObjectStore>,
+    root: Path,
+    url: String,
+    access: Access,
+    lock: Lock,
+}
+
+impl Destination {
+    pub(super) async fn open(location: &Location, access: &Access, chain: &str) -> Result<Self> {
+        let (store, root, url, lock) = match location {
+            Location::Folder(folder) => {
+                let folder = std::path::absolute(folder.join(chain)).unwrap_or_else(|_| folder.join(chain));
+                let url = folder.display().to_string();
+                let (store, lock) = open_folder(&folder).map_err(|error| failure("write to", &url, access, &error))?;
+                (store, Path::default(), url, lock)
+            }
+            Location::Bucket(bucket) => {
+                let root = bucket.prefix.clone().join(chain);
+                let url = bucket.url_of(&root);
+                let unusable = |reason| ExportError::Unsuitable(format!("cannot use {url}: {reason}"));
+                let store = bucket.store(access).map_err(unusable)?;
+                let lock = Lock::of_object(Arc::clone(&store), below(&root, LOCK)).await;
+                let lock = lock.map_err(|error| failure("write to", &url, access, &error))?;
+                (store, root, url, lock)
+            }
+        };
+        let lock = lock.ok_or_else(|| ExportError::Busy(url.clone()))?;
+        Ok(Self { store, root, url, access: access.clone(), lock })
+    }
+
+    pub(super) fn url_of(&self, name: &str) -> String {
+        format!("{self}/{name}")
+    }
+
+    /// The name within `folder` and the size of each file, at any depth.
+    pub(super) async fn list(&self, folder: &str) -> Result<Vec<(String, u64)>> {
+        let path = below(&self.root, folder);
+        let name = |file: &Path| file.as_ref().get(path.as_ref().len() + 1..).unwrap_or_default().to_owned();
+        let files = self.store.list(Some(&path)).map_ok(|file| (name(&file.location), file.size));
+        files.try_collect().await.map_err(|error| self.failure("list", folder, &error))
+    }
+
+    pub(super) async fn read(&self, name: &str) -> Result<Option<Bytes>> {
+        match async { self.store.get(&below(&self.root, name)).await?.bytes().await }.await {
+            Err(object_store::Error::NotFound { .. }) => Ok(None),
+            read => read.map(Some).map_err(|error| self.failure("read", name, &error)),
+        }
+    }
+
+    pub(super) async fn write(&self, name: &str, text: String) -> Result<()> {
+        self.check_lock()?;
+        let put = self.store.put(&below(&self.root, name), text.into()).await;
+        put.map(drop).map_err(|error| self.failure("write", name, &error))
+    }
+
+    pub(super) async fn delete(&self, name: &str) -> Result<()> {
+        self.check_lock()?;
+        match self.store.delete(&below(&self.root, name)).await {
+            Ok(()) | Err(object_store::Error::NotFound { .. }) => Ok(()),
+            Err(error) => Err(self.failure("delete", name, &error)),
+        }
+    }
+
+    pub(super) fn upload(self: &Arc<Self>, name: &str) -> Upload {
+        let is_on_disk = matches!(self.lock, Lock::File { .. });
+        let staged = is_on_disk.then(|| below(&self.root, &format!("{STAGING}/{:016x}", fastrand::u64(..))));
+        let path = staged.clone().unwrap_or_else(|| below(&self.root, name));
+        let writer = BufWriter::with_capacity(Arc::clone(&self.store), path, UPLOAD_PART);
+        let writer = writer.with_max_concurrency(PARTS_IN_FLIGHT);
+        Upload { destination: Arc::clone(self), name: name.into(), staged, writer }
+    }
+
+    pub(super) async fn release(&self) {
+        self.lock.release().await;
+    }
+
+    fn check_lock(&self) -> Result<()> {
+        if self.lock.is_held() { Ok(()) } else { Err(ExportError::LockLost(self.url.clone())) }
+    }
+
+    fn failure(&self, action: &'static str, name: &str, error: &dyn std::error::Error) -> ExportError {
+        failure(action, &self.url_of(name), &self.access, error)
+    }
+}
+
+impl fmt::Display for Destination {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.url)
+    }
+}
+
+fn open_folder(folder: &std::path::Path) -> io::Result<(Arc<dyn ObjectStore>, Option<Lock>)> {
+    let staging = folder.join(STAGING);
+    fs::create_dir_all(&staging)?;
+    let lock = Lock::of_file(&folder.join(LOCK))?;
+    if lock.is_some() {
+        fs::remove_dir_all(staging)?;
+    }
+    // A name is taken to mean a whole file, so the data must be on the disk before the name is.
+    let store = LocalFileSystem::new_with_prefix(folder)?.with_fsync(true).with_automatic_cleanup(true);
+    Ok((Arc::new(store), lock))
+}
+
+fn below(root: &Path, name: &str) -> Path {
+    name.split('/').fold(root.clone(), Path::join)
+}
+
+fn failure(action: &'static str, place: &str, access: &Access, error: &dyn std::error::Error) -> ExportError {
+    let reason = access.redact(with_causes(error)).replace(char::is_control, " ");
+    ExportError::Destination { action, place: place.into(), reason }
+}
+
+/// A file that no reader sees until it is published.
+pub(super) struct Upload {
+    destination: Arc<Destination>,
+    name: String,
+    staged: Option<Path>,
+    writer: BufWriter,
+}
+
+impl Upload {
+    /// Returns how many bytes those were.
+    pub(super) async fn append(&mut self, bytes: Vec<u8>) -> Result<u64> {
+        let count = bytes.len() as u64;
+        self.writer.put(bytes.into()).await.map_err(|error| self.destination.failure("write", &self.name, &error))?;
+        Ok(count)
+    }
+
+    pub(super) async fn publish(mut self) -> Result<()> {
+        let Self { destination, name, staged, writer } = &mut self;
+        destination.check_lock()?;
+        writer.shutdown().await.map_err(|error| destination.failure("write", name, &error))?;
+        let Some(staged) = staged else { return Ok(()) };
+        let moved = destination.store.rename(staged, &below(&destination.root, name)).await;
+        moved.map_err(|error| destination.failure("write", name, &error))
+    }
+
+    /// Frees the parts that a bucket would go on charging for.
+    pub(super) async fn abandon(mut self) {
+        let _never_visible_anyway = self.writer.abort().await;
+    }
+}

@@ -1,0 +1,94 @@
+//! One JSON object for each row. Decimals are strings, because most readers of JSON round large numbers.
+
+use alloy_primitives::hex;
+use chrono::{DateTime, SecondsFormat};
+use serde::Serialize;
+
+use super::Encoder;
+use crate::export::{
+    Result,
+    shape::{Column, Kind, Sink, Value},
+};
+
+const BATCH: usize = 4 << 20;
+
+pub(super) struct Jsonl {
+    /// Each column's kind, and what goes before its value.
+    columns: Vec<(Kind, Vec<u8>)>,
+    is_in_list: bool,
+    out: Vec<u8>,
+}
+
+impl Jsonl {
+    pub(super) fn new(columns: &[Column]) -> Self {
+        let describe = |(index, column): (usize, &Column)| {
+            let mut key = vec![if index == 0 { b'{' } else { b',' }];
+            put(&mut key, &column.name);
+            key.push(b':');
+            (column.kind, key)
+        };
+        Self { columns: columns.iter().enumerate().map(describe).collect(), is_in_list: false, out: Vec::new() }
+    }
+}
+
+fn put(out: &mut Vec<u8>, value: &(impl Serialize + ?Sized)) {
+    serde_json::to_writer(out, value).expect("a vector takes any plain value");
+}
+
+impl Sink for Jsonl {
+    fn value(&mut self, column: usize, value: Value<'_>) {
+        let ((kind, key), out) = (&self.columns[column], &mut self.out);
+        if !self.is_in_list {
+            out.extend_from_slice(key);
+        } else if out.last() != Some(&b'[') {
+            out.push(b',');
+        }
+        match value {
+            Value::Null => out.extend_from_slice(b"null"),
+            Value::Boolean(truth) => put(out, &truth),
+            Value::Integer(number) => put(out, &number),
+            Value::Double(number) if number.is_finite() => put(out, &number),
+            Value::Double(number) => put(out, &number.to_string().replace("inf", "Infinity")),
+            Value::Decimal { text, .. } => put(out, text),
+            Value::Timestamp(microseconds) => {
+                let time = DateTime::from_timestamp_micros(microseconds).expect("its year was checked");
+                put(out, &time.to_rfc3339_opts(SecondsFormat::AutoSi, true));
+            }
+            Value::Bytes(bytes) => match kind {
+                Kind::Binary => ["\"0x", &hex::encode(bytes), "\""].iter().for_each(|text| out.extend(text.as_bytes())),
+                // The text of a `jsonb` is always one line.
+                Kind::Json => out.extend_from_slice(bytes),
+                _ => put(out, &String::from_utf8_lossy(bytes)),
+            },
+        }
+    }
+
+    fn begin_list(&mut self, column: usize) {
+        self.out.extend_from_slice(&self.columns[column].1);
+        self.out.push(b'[');
+        self.is_in_list = true;
+    }
+
+    fn end_list(&mut self, _column: usize) {
+        self.out.push(b']');
+        self.is_in_list = false;
+    }
+
+    fn end_row(&mut self) {
+        self.out.extend_from_slice(b"}\n");
+    }
+}
+
+impl Encoder for Jsonl {
+    fn is_full(&self) -> bool {
+        self.out.len() >= BATCH
+    }
+
+    fn flush(&mut self) -> Result<Vec<u8>> {
+        Ok(std::mem::take(&mut self.out))
+    }
+
+    fn finish(&mut self) -> Result<Vec<u8>> {
+        self.flush()
+    }
+}

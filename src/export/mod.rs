@@ -1,0 +1,105 @@
+//! Writes tables as date-partitioned files: `<chain>/<table>/dt=YYYY-MM-DD/<first block>-<last block>.<format>`.
+//!
+//! The files' names are the record of progress. A file appears whole or not at all, and no two have a block in common,
+//! so the work left is whatever the database has ready, minus what a listing shows.
+
+mod bigquery;
+mod destination;
+mod error;
+mod folder;
+mod format;
+mod manifest;
+mod part;
+mod pass;
+mod plan;
+mod reconcile;
+mod shape;
+mod source;
+mod summary;
+mod transfer;
+
+use std::sync::Arc;
+
+use chrono::NaiveDate;
+pub use destination::{Access, Location};
+pub use error::ExportError;
+pub use format::Format;
+pub use shape::Overrides;
+pub use summary::{Summary, TableSummary};
+use tokio::sync::watch;
+
+use crate::store::{SchemaName, connection::Database};
+use destination::Destination;
+
+type Result<T> = std::result::Result<T, ExportError>;
+
+#[derive(Clone)]
+pub struct Job {
+    pub format: Format,
+    /// Empty for all that blockhaul fills.
+    pub tables: Vec<String>,
+    pub overrides: Overrides,
+    pub first_day: Option<NaiveDate>,
+    pub last_day: Option<NaiveDate>,
+    /// Takes the place of the usual rule for which blocks are final.
+    pub confirmations: Option<u64>,
+    /// Replace what the destination has of these tables and days.
+    pub rewrites: bool,
+    /// How many files are written at once.
+    pub writers: usize,
+}
+
+/// Asks a pass to give up the files that it has not finished, and to return.
+#[derive(Clone, Default)]
+pub struct Halt(watch::Sender<bool>);
+
+impl Halt {
+    pub fn request(&self) {
+        self.0.send_replace(true);
+    }
+
+    /// `None` if the request came first.
+    pub async fn unless_requested<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+        let mut requests = self.0.subscribe();
+        tokio::select! {
+            biased;
+            _ = requests.wait_for(|&is_requested| is_requested) => None,
+            done = work => Some(done),
+        }
+    }
+}
+
+/// The one writer of a chain's folder.
+pub struct Exporter {
+    job: Job,
+    database: Database,
+    schema: SchemaName,
+    destination: Arc<Destination>,
+}
+
+impl Exporter {
+    /// Takes the lock of the folder `chain` in `location`.
+    pub async fn open(
+        job: Job,
+        database: Database,
+        schema: SchemaName,
+        location: &Location,
+        access: &Access,
+        chain: &str,
+    ) -> Result<Self> {
+        let destination = Arc::new(Destination::open(location, access, chain).await?);
+        Ok(Self { job, database, schema, destination })
+    }
+
+    /// Brings the destination up to date with what is final now. Each pass trusts only what is stored on both sides.
+    pub async fn pass(&mut self, halt: &Halt) -> Result<Summary> {
+        let summary = pass::run(self, halt).await?;
+        self.job.rewrites = false;
+        Ok(summary)
+    }
+
+    /// Lets the next exporter begin at once.
+    pub async fn close(self) {
+        self.destination.release().await;
+    }
+}
