@@ -149,3 +149,23 @@ impl Access {
         secrets.fold(text, |text, (name, value)| text.replace(value, &format!("({name})")))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_client_is_made_without_a_key_unless_that_is_asked_for() {
+        for (url, variable) in [("s3://lake/raw", AWS_KEYS[0]), ("gs://lake", GOOGLE_KEYS[0])] {
+            let Ok(Location::Bucket(bucket)) = Location::parse(url) else { panic!("{url}") };
+            assert!(bucket.store(&Access::default()).unwrap_err().contains(variable));
+        }
+    }
+
+    #[test]
+    fn a_quoted_token_is_replaced_by_its_name() {
+        let variables = [("AWS_SESSION_TOKEN", "t0ken"), ("AWS_REGION", "eu-west-1")];
+        let access = Access { variables: variables.map(|(a, b)| (a.into(), b.into())).into(), ..Access::default() };
+        assert_eq!(access.redact("eu-west-1 refused t0ken".into()), "eu-west-1 refused (AWS_SESSION_TOKEN)");
+    }
+}
