@@ -15,7 +15,7 @@ use super::{
 use crate::{
     chain::{Profile, Span},
     config::{self, Settings},
-    export::{ExportError, Exporter, Format, Halt, Job, Location, Summary, TableSummary},
+    export::{ExportError, Exporter, Format, Halt, Job, Summary, TableSummary},
     monitor::Alerts,
     observe::units,
     runtime::cpu,
@@ -65,15 +65,15 @@ pub(super) async fn run(arguments: &ArgMatches, settings: &Settings) -> Result<E
     let run =
         Run { arguments, settings, halt: Halt::default(), alerts: Alerts::without_monitor(&settings.monitoring()?) };
     let limit = arguments.get_one::<Duration>("deadline").copied();
+    // Until this many quarters of the time for winding down are left.
+    let until = async |quarters: u32| match limit {
+        Some(limit) => sleep_until(started + limit - WINDING_DOWN.min(limit / 5) * quarters / 4).await,
+        None => std::future::pending().await,
+    };
     let halting = async {
-        stop.unless_requested(async {
-            let Some(limit) = limit else { return std::future::pending().await };
-            sleep_until(started + limit - WINDING_DOWN.min(limit / 5)).await;
-        })
-        .await;
+        stop.unless_requested(until(4)).await;
         run.halt.request();
-        let Some(limit) = limit else { return std::future::pending().await };
-        sleep_until(started + limit - WINDING_DOWN.min(limit / 5) / 4).await;
+        until(1).await;
     };
 
     let mut chain = None;
@@ -97,7 +97,7 @@ impl Run<'_> {
     async fn export(&self, chain: &mut Option<String>) -> Result<bool> {
         let Self { arguments, settings, .. } = self;
         let to = arguments.get_one::<String>("to").expect("the flag is required");
-        let location = Location::parse(to).map_err(|reason| Failure::usage(format!("--to: {reason}")))?;
+        let location = config::destination(to).map_err(|reason| Failure::usage(format!("--to: {reason}")))?;
         let (job, access) = (self.job()?, settings.export_access()?);
         let opening = async {
             let database = target::open_existing(settings).await?;
@@ -128,6 +128,7 @@ impl Run<'_> {
             last_day,
             confirmations: arguments.get_one("confirmations").copied(),
             rewrites: arguments.get_flag("rewrite"),
+            time_limit: arguments.get_one("deadline").copied(),
             writers: arguments.get_one::<u64>("writers").map_or((2 * cpu::cores()).min(8), |&count| count as usize),
         })
     }
@@ -152,7 +153,7 @@ impl Run<'_> {
                     is_failing = false;
                 }
                 // The next pass deletes whatever else that unwind has made stale.
-                Err(error @ ExportError::Overtaken(_)) if follows => tracing::info!("{error}"),
+                Err(ExportError::Overtaken(table)) if follows => tracing::info!("{table} changed while it was read"),
                 Err(error) if follows && !is_first && error.is_passing() => {
                     tracing::warn!("{error}; trying again in {}", units::duration(interval));
                     if !std::mem::replace(&mut is_failing, true) {

@@ -20,7 +20,7 @@ use catalog::Setting;
 pub use chains::ChainSettings;
 use layers::Layer;
 pub use layers::Origin;
-pub use values::{between, date, duration, number};
+pub use values::{between, date, destination, duration, number};
 
 use crate::{
     export::{Access, Overrides},

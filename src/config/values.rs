@@ -8,6 +8,7 @@ use tracing::level_filters::LevelFilter;
 use crate::{
     chain::Level,
     dataset::{Selection, TABLES, derived::DerivedTable},
+    export,
     monitor::Listen,
     observe::LogFormat,
     source::{era::Location, rpc::NodeUrl},
@@ -107,6 +108,13 @@ pub(super) fn archive(text: &str) -> Result<Location, String> {
     }
     let folder = Some(path(text)?).filter(|folder| folder.is_dir());
     folder.map(Location::Folder).ok_or_else(|| expected("a folder that exists, or an http:// or https:// URL", text))
+}
+
+pub fn destination(text: &str) -> Result<export::Location, String> {
+    match export::Location::parse(text)? {
+        export::Location::Folder(_) if !text.contains("://") => path(text).map(export::Location::Folder),
+        other => Ok(other),
+    }
 }
 
 pub(super) fn socket_url(text: &str) -> Result<NodeUrl, String> {

@@ -13,7 +13,7 @@ pub enum ExportError {
     Destination { action: &'static str, place: String, reason: String },
     #[error("another export is writing to {0}. Wait for it to end, or stop it.")]
     Busy(String),
-    #[error("the lock on {0} could not be kept, so another export may have taken over. Run the command again.")]
+    #[error("the lock on {0} has passed to another export, or was deleted. Run the command again.")]
     LockLost(String),
     #[error("blocks of table {0} were removed or replaced while they were read. Run the command again.")]
     Overtaken(String),

@@ -1,7 +1,9 @@
 //! One table's files in the destination.
 
-use super::{ExportError, Result, bigquery, destination::Destination, manifest::Manifest, part::Part, source::Table};
-use crate::{chain::RangeSet, export::Format};
+use super::{
+    ExportError, Format, Result, bigquery, destination::Destination, manifest::Manifest, part::Part, source::Table,
+};
+use crate::chain::RangeSet;
 
 #[derive(Clone, Debug)]
 pub(super) struct File {
@@ -71,7 +73,12 @@ impl<'a> Folder<'a> {
     /// Writes what BigQuery needs to read the folder.
     pub(super) async fn describe(&self, table: &Table, format: Format, chain: &str) -> Result<()> {
         let (schema, ddl) = (bigquery::schema(table, format), bigquery::ddl(table, format, chain, &self.url()));
-        self.destination.write(&format!("_bigquery/{}.schema", self.table), schema).await?;
-        self.destination.write(&format!("_bigquery/{}.sql", self.table), ddl).await
+        for (extension, text) in [("schema.json", schema), ("sql", ddl)] {
+            let path = format!("_bigquery/{}.{extension}", self.table);
+            if self.destination.read(&path).await?.is_none_or(|old| old != text) {
+                self.destination.write(&path, text).await?;
+            }
+        }
+        Ok(())
     }
 }

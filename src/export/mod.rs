@@ -18,7 +18,7 @@ mod source;
 mod summary;
 mod transfer;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use chrono::NaiveDate;
 pub use destination::{Access, Location};
@@ -45,6 +45,8 @@ pub struct Job {
     pub confirmations: Option<u64>,
     /// Replace what the destination has of these tables and days.
     pub rewrites: bool,
+    /// How long the run may take. It is the caller who halts it.
+    pub time_limit: Option<Duration>,
     /// How many files are written at once.
     pub writers: usize,
 }

@@ -145,7 +145,7 @@ impl<'a> Pass<'a> {
             let Some((first, index, lane)) = behind.min_by_key(|(block, ..)| *block) else { break };
             // Noted ahead of the search, which a halt may cut short.
             lane.begun.push_back(first);
-            match lane.backlog.next_part(&mut self.calendar, &lane.table, self.exporter.job.format).await? {
+            match lane.backlog.next_part(&mut self.calendar, &lane.table, &self.exporter.job).await? {
                 Some(part) => return Ok(Some(Task { lane: index, part, replaced: Vec::new() })),
                 None => lane.begun.pop_back(),
             };
@@ -195,7 +195,8 @@ impl Lane<'_> {
 
     async fn close(mut self) -> Result<TableSummary> {
         let first_unwritten = self.first_unwritten();
-        let settled = RangeSet::from_iter([self.exportable.start..first_unwritten.unwrap_or(self.exportable.end)]);
+        let mut settled = RangeSet::default();
+        settled.insert(self.exportable.start..first_unwritten.unwrap_or(self.exportable.end));
         let owed: Vec<_> = self.manifest.owed.iter().flat_map(|run| settled.missing(run)).collect();
         if owed != self.manifest.owed {
             self.folder.save(&Manifest { owed, ..self.manifest }).await?;

@@ -3,15 +3,17 @@
 use std::collections::VecDeque;
 
 use super::{
-    Format, Result,
+    Job, Result,
     folder::File,
     part::Part,
     source::{Calendar, Table},
 };
 use crate::chain::Blocks;
 
-/// Of PostgreSQL's bytes. Parquet takes about a third of it, and JSONL twice as much.
-const ROWS_PER_FILE: u64 = 256 << 20;
+/// In bytes of PostgreSQL's rows.
+const FILE: u64 = 256 << 20;
+/// A run that finishes no file makes no progress, so a short deadline gets files of this much for each of its seconds.
+const FILE_PER_SECOND: u64 = 4 << 20;
 const SMALL_FILE: u64 = 16 << 20;
 const LARGEST_MERGE: u64 = 128 << 20;
 /// Merging takes files from under a running query, so the current day is left alone until it has this many in a row.
@@ -37,7 +39,7 @@ impl Backlog {
         &mut self,
         calendar: &mut Calendar<'_>,
         table: &Table,
-        format: Format,
+        job: &Job,
     ) -> Result<Option<Part>> {
         if self.parts.is_empty()
             && let Some(blocks) = self.blocks.pop_front()
@@ -46,8 +48,9 @@ impl Backlog {
             if with_rows.end < blocks.end {
                 self.blocks.push_front(with_rows.end..blocks.end);
             }
-            let count = calendar.weigh(table, &with_rows).await?.div_ceil(ROWS_PER_FILE);
-            self.parts.extend(split(&with_rows, count).map(|blocks| Part { day, blocks, format }));
+            let size = job.time_limit.map_or(FILE, |limit| FILE.min(limit.as_secs().max(1) * FILE_PER_SECOND));
+            let count = calendar.weigh(table, &with_rows).await?.div_ceil(size);
+            self.parts.extend(split(&with_rows, count).map(|blocks| Part { day, blocks, format: job.format }));
             // Blocks without rows go with the next file, so that they are not searched again.
             self.parts[0].blocks.start = blocks.start;
         }
@@ -96,6 +99,7 @@ mod tests {
     use chrono::NaiveDate;
 
     use super::*;
+    use crate::export::Format;
 
     /// One for each block, from its day of the month and its size in MiB.
     fn merged(files: impl IntoIterator<Item = (u32, u64)>) -> Vec<Blocks> {

@@ -71,15 +71,9 @@ pub(super) async fn reconcile(
     folder.remove(&doomed).await?;
 
     if let Some(block) = kept_end.max(final_end).checked_sub(1) {
-        let known = source.anchor_from(block).await?;
-        // A schema that is being loaded again may not have come so far.
-        manifest.anchor = known.or_else(|| saved.clone()?.anchor.filter(|old| old.block >= block && doomed.is_empty()));
+        manifest.anchor = source.anchor_from(block).await?;
     }
-    if saved.as_ref().is_none_or(|saved| (saved.format, &saved.columns) != (manifest.format, &manifest.columns))
-        || job.rewrites
-    {
-        folder.describe(table, job.format, &history.profile.name).await?;
-    }
+    folder.describe(table, job.format, &history.profile.name).await?;
     if saved.as_ref() != Some(&manifest) || !doomed.is_empty() {
         folder.save(&manifest).await?;
     }

@@ -32,7 +32,8 @@ pub(super) enum Lock {
 pub(super) struct Lease {
     store: Arc<dyn ObjectStore>,
     path: Path,
-    renewed: Arc<Mutex<Instant>>,
+    /// `None` once it has passed to another process.
+    renewed: Arc<Mutex<Option<Instant>>>,
     renewal: Mutex<JoinSet<()>>,
 }
 
@@ -50,7 +51,7 @@ impl Lock {
     /// `None` if a living process has it.
     pub(super) async fn of_object(store: Arc<dyn ObjectStore>, path: Path) -> object_store::Result<Option<Self>> {
         let Some(mode) = wait_for_vacancy(&*store, &path).await? else { return Ok(None) };
-        let renewed = Arc::new(Mutex::new(Instant::now()));
+        let renewed = Arc::new(Mutex::new(Some(Instant::now())));
         let Some(version) = claim(&*store, &path, mode).await? else { return Ok(None) };
         let mut renewal = JoinSet::new();
         renewal.spawn(keep_renewing(Arc::clone(&store), path.clone(), version, Arc::clone(&renewed)));
@@ -60,8 +61,13 @@ impl Lock {
     pub(super) fn is_held(&self) -> bool {
         match self {
             Self::File { .. } => true,
-            Self::Lease(lease) => lease.renewed.lock().elapsed() < TENURE,
+            Self::Lease(lease) => lease.renewed.lock().is_some_and(|renewed| renewed.elapsed() < TENURE),
         }
+    }
+
+    /// A lease that has only lapsed is held again with its next renewal.
+    pub(super) fn is_lost(&self) -> bool {
+        matches!(self, Self::Lease(lease) if lease.renewed.lock().is_none())
     }
 
     pub(super) async fn release(&self) {
@@ -110,17 +116,18 @@ async fn keep_renewing(
     store: Arc<dyn ObjectStore>,
     path: Path,
     mut version: UpdateVersion,
-    renewed: Arc<Mutex<Instant>>,
+    renewed: Arc<Mutex<Option<Instant>>>,
 ) {
     loop {
         sleep(RENEWAL).await;
         let asked = Instant::now();
         match claim(&*store, &path, PutMode::Update(version.clone())).await {
-            Ok(Some(next)) => (version, *renewed.lock()) = (next, asked),
-            Ok(None) => return,
+            Ok(Some(next)) => (version, *renewed.lock()) = (next, Some(asked)),
+            Ok(None) => break,
             Err(_) => tracing::debug!("the lock on the destination was not renewed"),
         }
     }
+    *renewed.lock() = None;
 }
 
 #[cfg(test)]
@@ -146,6 +153,11 @@ mod tests {
 
         second.release().await;
         let asked = Instant::now();
-        assert!(take().await.is_some() && asked.elapsed().is_zero());
+        let third = take().await.unwrap();
+        assert!(asked.elapsed().is_zero());
+
+        store.put(&"lock".into(), "another's".into()).await.unwrap();
+        sleep(2 * RENEWAL).await;
+        assert!(third.is_lost() && !third.is_held());
     }
 }

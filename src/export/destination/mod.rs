@@ -99,7 +99,11 @@ impl Destination {
     }
 
     fn check_lock(&self) -> Result<()> {
-        if self.lock.is_held() { Ok(()) } else { Err(ExportError::LockLost(self.url.clone())) }
+        match self.lock.is_held() {
+            true => Ok(()),
+            false if self.lock.is_lost() => Err(ExportError::LockLost(self.url.clone())),
+            false => Err(self.failure("renew", LOCK, &io::Error::from(io::ErrorKind::TimedOut))),
+        }
     }
 
     fn failure(&self, action: &'static str, name: &str, error: &dyn std::error::Error) -> ExportError {

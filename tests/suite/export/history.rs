@@ -11,6 +11,20 @@ async fn the_days_that_a_rollback_or_a_repair_touched_are_rewritten_and_no_other
     let it = Fixture::loaded().await;
     let export = |more: &str| it.jsonl(&format!("--tables logs {more}"));
     it.db.run("DELETE FROM logs WHERE block_number = 25").await;
+
+    // An unwind that commits while the table is being read.
+    let unwinder = it.db.connect().await;
+    unwinder
+        .batch_execute("BEGIN; LOCK logs; INSERT INTO blockhaul_unwinds (blocks) VALUES ('[30,31)')")
+        .await
+        .unwrap();
+    let (overtaken, waiting) =
+        (export("").start(), "SELECT FROM pg_locks WHERE relation = 'logs'::regclass AND NOT granted");
+    eventually("the export waits", async || !it.db.rows(waiting).await.is_empty()).await;
+    unwinder.batch_execute("COMMIT").await.unwrap();
+    overtaken.exits_with(1).await.says(&["removed or replaced while they were read"]);
+    assert_eq!(it.files("logs"), DAYS[..1]);
+
     export("").succeeds().await;
     let written =
         |day: usize| files_in(&it.path("logs")).values().nth(day).unwrap().metadata().unwrap().modified().unwrap();

@@ -38,7 +38,7 @@ folder, extension, counts = given["folder"], given["format"], {}
 database = duckdb.connect(config={"autoinstall_known_extensions": False})
 database.execute("SET TimeZone = 'UTC'")
 for table, stored in given["tables"].items():
-    with open(f"{folder}/_bigquery/{table}.schema") as file:
+    with open(f"{folder}/_bigquery/{table}.schema.json") as file:
         fields = json.load(file)
     files = f"{folder}/{table}/*/*"
     if extension == "parquet":
