@@ -144,7 +144,7 @@ async fn several_loaders_share_a_distributed_schema_though_one_is_killed() {
 
 #[tokio::test]
 #[ignore = "needs CITUS_URL"]
-async fn status_compare_and_account_read_the_shards() {
+async fn status_compare_account_and_export_read_the_shards() {
     let ((db, _turn), node, plain) = (cluster().await, TestNode::new().await, Db::new().await);
     tokio::join!(
         deriving(db.fast_sync(&node.url, TIP)).succeeds(),
@@ -170,6 +170,20 @@ async fn status_compare_and_account_read_the_shards() {
     let history = async |db: &Db| json_of(db.blockhaul(&["account", &sender, "--json"])).await["entries"].take();
     assert!(!history(&db).await.as_array().unwrap().is_empty());
     assert_eq!(history(&db).await, history(&plain).await);
+
+    let exported = async |db: &Db| {
+        let folder = tempfile::tempdir().unwrap();
+        db.blockhaul(&["export", "--format", "jsonl", "--to", folder.path().to_str().unwrap()]).succeeds().await;
+        let inside = |path: std::path::PathBuf| std::fs::read_dir(path).unwrap().map(|entry| entry.unwrap().path());
+        let tables = CHAIN_TABLES.iter().chain(&DERIVED).map(|table| folder.path().join(CHAIN).join(table));
+        let texts: Vec<_> =
+            tables.flat_map(inside).flat_map(inside).map(|file| std::fs::read_to_string(file).unwrap()).collect();
+        let mut rows: Vec<_> = texts.iter().flat_map(|text| text.lines()).map(str::to_owned).collect();
+        rows.sort();
+        rows
+    };
+    let (spread, whole) = (exported(&db).await, exported(&plain).await);
+    assert!(whole.len() > 1000 && spread == whole, "{} rows for {}", spread.len(), whole.len());
 
     let compare = || db.blockhaul(&["compare", &plain.server.url(), "--other-schema", &plain.schema]);
     compare().succeeds().await;
