@@ -5,7 +5,8 @@
 
 use std::{fs, path::Path};
 
-use tokio_postgres::{Client, GenericClient};
+use futures::future::try_join_all;
+use tokio_postgres::{Client, GenericClient, types::Type};
 
 use super::{Result, SchemaName, StoreError, error::describe, names::quote};
 use crate::dataset::{PerTable, TABLES, Table};
@@ -86,13 +87,22 @@ impl Definition {
 }
 
 pub(super) async fn definitions<C: GenericClient>(client: &C, table: &str) -> Result<Vec<Definition>> {
-    let rows = client.query(include_str!("sql/definitions.sql"), &[&table]).await?;
+    let rows = client.query_typed(include_str!("sql/definitions.sql"), &[(&table, Type::TEXT)]).await?;
     let definition = |row: &tokio_postgres::Row| Definition {
         name: row.get(0),
         index: row.get::<_, Option<String>>(2).map(|method| Index { is_unique: row.get(1), method }),
         constraint: row.get(3),
     };
     Ok(rows.iter().map(definition).collect())
+}
+
+/// Those of each table under its `name`, in one round trip.
+pub(super) async fn definitions_of_all<C: GenericClient>(
+    client: &C,
+    name: impl Fn(&Table) -> String,
+) -> Result<PerTable<Vec<Definition>>> {
+    let mut found = try_join_all(TABLES.map(name).iter().map(|table| definitions(client, table))).await?.into_iter();
+    Ok(TABLES.map(|_| found.next().unwrap_or_default()))
 }
 
 #[derive(Clone, Debug, Default)]
@@ -111,17 +121,14 @@ impl IndexPlan {
                 outcome => outcome?,
             }
         }
-        let mut plan = Self::default();
-        for (table, wanted) in TABLES.iter().zip(&mut plan.0) {
-            *wanted = definitions(&scratch, &format!("pg_temp.{}", table.name)).await?;
-        }
+        let plan = Self(definitions_of_all(&scratch, |table| format!("pg_temp.{}", table.name)).await?);
         if scratch.query_opt("SELECT WHERE to_regclass('pg_temp.blocks') IS NULL", &[]).await?.is_some() {
             return Err(StoreError::IndexDdl("the files must not contain COMMIT or ROLLBACK".into()));
         }
         scratch.rollback().await?;
 
-        for (table, wanted) in TABLES.iter().zip(&plan.0) {
-            let existing = definitions(client, &schema.qualify(table.name)).await?;
+        let existing = definitions_of_all(client, |table| schema.qualify(table.name)).await?;
+        for ((table, wanted), existing) in TABLES.iter().zip(&plan.0).zip(existing) {
             let clashes =
                 |new: &&Definition| !new.is_among(&existing) && existing.iter().any(|old| old.name == new.name);
             if let Some(Definition { name, .. }) = wanted.iter().find(clashes) {

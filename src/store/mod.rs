@@ -21,6 +21,7 @@ mod reader;
 mod rewrite;
 mod seal;
 mod session;
+mod statistics;
 mod unlogged;
 mod unwind;
 mod write;

@@ -34,7 +34,7 @@ impl Session {
             self.maintain(format!("VACUUM (FREEZE, TRUNCATE false) {leaf}")).await?;
             self.index_leaf(table, first_block, wanted).await?;
             if analyze {
-                self.maintain(analyze_sql(table, &leaf)).await?;
+                self.analyze(table, &leaf).await?;
             }
             Ok::<_, super::StoreError>(())
         }))
@@ -54,8 +54,10 @@ impl Session {
         let unsealed: Vec<_> =
             partitions.iter().filter(|partition| partition.state != PartitionState::Sealed).collect();
         let mut lacking = plan.clone();
-        for (table, wanted) in TABLES.iter().zip(&mut lacking.0) {
-            let existing = self.definitions(&self.schema.qualify(table.name)).await?;
+        let existing =
+            index_plan::definitions_of_all(&*self.control.lock().await, |table| self.schema.qualify(table.name))
+                .await?;
+        for (wanted, existing) in lacking.0.iter_mut().zip(existing) {
             wanted.retain(|definition| !definition.is_among(&existing));
         }
         if phase == Phase::Indexed && unsealed.is_empty() && lacking.0.iter().all(Vec::is_empty) {
@@ -101,7 +103,7 @@ impl Session {
                 SELECT coalesce(sum(reltuples), 0) FROM pg_inherits JOIN pg_class ON oid = inhrelid WHERE inhparent = parent.oid)
             FROM pg_class parent WHERE oid = $1::text::regclass";
         if !lacking.is_empty() || self.worker().await?.query_one(has_outgrown, &[&parent]).await?.get(0) {
-            self.maintain(analyze_sql(table, &parent)).await?;
+            self.analyze(table, &parent).await?;
         }
         Ok(())
     }
@@ -148,7 +150,7 @@ impl Session {
     }
 
     /// For statements that block no reader, and that cannot run in a transaction.
-    async fn maintain(&self, statement: String) -> Result<Duration> {
+    pub(super) async fn maintain(&self, statement: String) -> Result<Duration> {
         self.on_a_core(&statement, async { Ok(self.worker().await?.batch_execute(&statement).await?) }).await
     }
 
@@ -176,13 +178,6 @@ impl Session {
             self.placement.lazy_commit_sql()
         )
     }
-}
-
-/// Sorting a sample of calldata or signatures costs more than all other columns, and helps no plan.
-fn analyze_sql(table: &Table, relation: &str) -> String {
-    const OPAQUE: [&str; 7] = ["input", "data", "r", "s", "logs_bloom", "access_list", "authorization_list"];
-    let columns = table.columns.iter().filter(|column| !OPAQUE.contains(&column.name));
-    format!("ANALYZE {relation} ({})", columns.map(|column| quote(column.name)).collect::<Vec<_>>().join(", "))
 }
 
 /// `logs_topic1` becomes `logs_0_topic1`. A name that is too long or taken ends in a hash instead.

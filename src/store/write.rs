@@ -5,8 +5,8 @@ use std::time::Duration;
 use alloy_primitives::B256;
 use bytes::Bytes;
 use deadpool_postgres::{Object, Transaction};
-use futures::SinkExt;
-use tokio_postgres::error::SqlState;
+use futures::{SinkExt, future::try_join_all};
+use tokio_postgres::{Statement, error::SqlState};
 
 use super::{
     Partition, Result, Session, StoreError, derived,
@@ -68,14 +68,23 @@ pub struct Replacement {
 
 impl Session {
     pub async fn write(&self, batch: &Batch, commit: Commit<impl Future<Output = bool>>) -> Result<()> {
-        self.copy_and_commit(batch, commit).await?;
+        let (_shared, mut client) = (self.turnstile.read().await, self.worker().await?);
+        if let Err(error) = self.copy_and_commit(&mut client, batch, commit).await {
+            // After a COPY that failed to start, the driver may pair later answers with the wrong statements.
+            drop(Object::take(client));
+            return Err(error);
+        }
         self.metrics.committed(&batch.segments);
         Ok(())
     }
 
-    async fn copy_and_commit(&self, batch: &Batch, commit: Commit<impl Future<Output = bool>>) -> Result<()> {
-        let (_shared, mut client) = (self.turnstile.read().await, self.worker().await?);
-        let mut transaction = self.begin(&mut client).await?;
+    async fn copy_and_commit(
+        &self,
+        client: &mut Object,
+        batch: &Batch,
+        commit: Commit<impl Future<Output = bool>>,
+    ) -> Result<()> {
+        let mut transaction = self.begin(client).await?;
         let Commit::InOrder(turn) = commit else {
             let relax = async { Ok(transaction.batch_execute(self.placement.lazy_commit_sql()).await?) };
             tokio::try_join!(relax, self.copy(&transaction, batch, self.epoch()))?;
@@ -94,7 +103,7 @@ impl Session {
             if transaction.execute(is_in_the_way, &[]).await? > 0 {
                 transaction.rollback().await?;
                 let is_turn = turn.await;
-                transaction = self.begin(&mut client).await?;
+                transaction = self.begin(client).await?;
                 self.copy(&transaction, batch, self.epoch()).await?;
                 break is_turn;
             }
@@ -104,7 +113,7 @@ impl Session {
         }
         self.notify(&transaction, Event::Blocks, &batch.blocks()).await?;
         transaction.commit().await?;
-        self.placement.finish_commits(&client).await
+        self.placement.finish_commits(client).await
     }
 
     /// One transaction, so readers see the old chain or the new one.
@@ -151,54 +160,51 @@ impl Session {
 
     async fn copy_tables(&self, transaction: &Transaction<'_>, batch: &Batch) -> Result<()> {
         let (segments, names) =
-            (|| batch.segments.iter(), |columns: &'static [Column]| columns.iter().map(|column| column.name));
+            (|| batch.segments.iter(), |columns: &'static [Column]| columns.iter().map(|column| column.name).collect());
+        let mut copies = Vec::new();
+        let mut add = |relation: &str, columns: Vec<&str>, mut pieces: Vec<_>| {
+            pieces.retain(|rows: &&Rows| rows.count > 0);
+            if !pieces.is_empty() {
+                let columns: Vec<_> = columns.into_iter().map(quote).collect();
+                copies.push((format!("{relation} ({})", columns.join(", ")), pieces));
+            }
+        };
         for (position, table) in TABLES.iter().enumerate() {
-            let target = match batch.target {
+            let relation = match batch.target {
                 Target::Partition(first_block) => self.leaf(table, first_block),
                 _ => self.schema.qualify(table.name),
             };
-            copy_rows(
-                transaction,
-                &target,
-                names(table.columns),
-                segments().map(|segment| &segment.rows[position]).collect(),
-            )
-            .await?;
+            add(&relation, names(table.columns), segments().map(|segment| &segment.rows[position]).collect());
         }
         for (position, DerivedRows { table, .. }) in batch.last().derived.iter().enumerate() {
-            let pieces = segments().map(|segment| &segment.derived[position].rows).collect();
-            let columns: Vec<_> = table.columns.iter().map(|column| column.name.as_str()).collect();
-            copy_rows(transaction, &self.schema.qualify(&table.name), columns.into_iter(), pieces).await?;
+            let columns = table.columns.iter().map(|column| column.name.as_str()).collect();
+            add(
+                &self.schema.qualify(&table.name),
+                columns,
+                segments().map(|segment| &segment.derived[position].rows).collect(),
+            );
         }
-        let undecoded = segments().flat_map(|segment| &segment.derived).map(|derived| &derived.undecoded).collect();
-        copy_rows(transaction, UNDECODED.0, names(UNDECODED.1), undecoded).await?;
-        copy_rows(
-            transaction,
-            CHECKPOINTS.0,
-            names(CHECKPOINTS.1),
-            segments().map(|segment| &segment.checkpoints).collect(),
-        )
-        .await
+        add(
+            UNDECODED.0,
+            names(UNDECODED.1),
+            segments().flat_map(|segment| &segment.derived).map(|derived| &derived.undecoded).collect(),
+        );
+        add(CHECKPOINTS.0, names(CHECKPOINTS.1), segments().map(|segment| &segment.checkpoints).collect());
+        copy_in(transaction, &copies).await
     }
 }
 
-async fn copy_rows(
-    transaction: &Transaction<'_>,
-    target: &str,
-    columns: impl Iterator<Item = &str>,
-    mut pieces: Vec<&Rows>,
-) -> Result<()> {
-    pieces.retain(|rows| rows.count > 0);
-    if pieces.is_empty() {
-        return Ok(());
-    }
-    let columns = columns.map(quote).collect::<Vec<_>>().join(", ");
-    copy_in(transaction, &format!("{target} ({columns})"), pieces).await
+/// Copies into each target in turn. All are queued at once, so the end of one and the start of the next share a round trip.
+pub(super) async fn copy_in(transaction: &Transaction<'_>, copies: &[(String, Vec<&Rows>)]) -> Result<()> {
+    let texts: Vec<_> = copies.iter().map(|(target, _)| format!("COPY {target} FROM STDIN BINARY")).collect();
+    let statements = try_join_all(texts.iter().map(|text| transaction.prepare_cached(text))).await?;
+    try_join_all(statements.iter().zip(copies).map(|(statement, (_, pieces))| send(transaction, statement, pieces)))
+        .await?;
+    Ok(())
 }
 
-pub(super) async fn copy_in(transaction: &Transaction<'_>, target: &str, pieces: Vec<&Rows>) -> Result<()> {
-    let statement = transaction.prepare_cached(&format!("COPY {target} FROM STDIN BINARY")).await?;
-    let mut sink = std::pin::pin!(transaction.copy_in::<_, Bytes>(&statement).await?);
+async fn send(transaction: &Transaction<'_>, statement: &Statement, pieces: &[&Rows]) -> Result<()> {
+    let mut sink = std::pin::pin!(transaction.copy_in::<_, Bytes>(statement).await?);
     sink.feed(Bytes::from_static(copy::HEADER)).await?;
     for rows in pieces {
         sink.feed(rows.bytes.clone()).await?;

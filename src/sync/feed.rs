@@ -30,8 +30,6 @@ use crate::{
 const LONGEST_READ: u64 = 100_000;
 /// How often blocks are fetched, if a reorg keeps coming between them and their traces.
 const FETCHES_FOR_TRACES: u32 = 4;
-/// Of each element of a `trace_address`, in COPY's format.
-const BYTES_PER_LEVEL: usize = 8;
 /// One block's paths may take this much even where the buffer is smaller.
 const LEAST_ROOM_FOR_PATHS: usize = 256 << 20;
 
@@ -286,7 +284,7 @@ impl Feed {
         };
         let (json_bytes, mut path_bytes) = (reservation.filled() - filled_before, 0);
         for block in &traced {
-            let bytes = BYTES_PER_LEVEL * block.path_levels();
+            let bytes = block.path_bytes();
             if bytes > room_for_paths {
                 let (number, needed) = (block.number(), bytes.div_ceil(1 << 20));
                 return Err(SyncError::Unfit(format!(

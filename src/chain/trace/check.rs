@@ -91,9 +91,9 @@ impl Traced {
         Ok(())
     }
 
-    /// The length of all its calls' paths together.
-    pub fn path_levels(&self) -> usize {
-        self.transactions.iter().flat_map(|(_, frames)| frames).map(|frame| frame.depth).sum()
+    /// What the calls' paths take as rows, where each level is a number after its length.
+    pub fn path_bytes(&self) -> usize {
+        self.transactions.iter().flat_map(|(_, frames)| frames).map(|frame| 8 * frame.depth).sum()
     }
 
     pub fn number(&self) -> u64 {

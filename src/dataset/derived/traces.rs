@@ -50,7 +50,7 @@ impl DerivedTable {
 
 impl DerivedRows {
     pub fn of_traces(table: Arc<DerivedTable>, blocks: &[Traced]) -> Result<Self, EncodeError> {
-        let mut out = RowWriter::default();
+        let mut out = RowWriter::with_capacity(blocks.iter().map(Traced::path_bytes).sum());
         for block in blocks {
             block.try_for_each(|call| write_row(&mut out, call)).map_err(|Unfit { column }| EncodeError {
                 block: block.number(),

@@ -67,7 +67,9 @@ impl From<Flaw> for Problem {
 impl From<Failure> for Problem {
     fn from(failure: Failure) -> Self {
         match failure.check {
-            Check::Completeness => Self::new(Kind::Missing, "the header has transactions, but none are stored"),
+            Check::Completeness => {
+                Self::new(Kind::Missing, "the header shows transactions or receipts that are not stored")
+            }
             _ => Self::new(Kind::Mismatch, failure.to_string()),
         }
     }

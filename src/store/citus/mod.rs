@@ -118,7 +118,7 @@ impl Session {
     /// makes it use two phases, even one of no rows.
     pub(super) async fn commit_in_two_phases(&self, transaction: &Transaction<'_>) -> Result<()> {
         if self.placement.is_distributed() {
-            copy_in(transaction, &self.schema.qualify(TABLES[0].name), Vec::new()).await?;
+            copy_in(transaction, &[(self.schema.qualify(TABLES[0].name), Vec::new())]).await?;
         }
         Ok(())
     }
