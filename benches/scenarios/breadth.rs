@@ -25,7 +25,7 @@ use tokio::{
 
 use crate::{
     support::{blockhaul, drop_schema, seconds, serve, sync},
-    yardsticks::{Floor, postgres_alone, processor_alone},
+    yardsticks::{Floor, node_alone, postgres_alone, processor_alone},
 };
 
 const MAINNET_BLOCKS: u64 = 1500;
@@ -34,12 +34,13 @@ const TRANSFER: &str = "Transfer(address indexed from, address indexed to, uint2
 
 type Shape = (&'static str, fn() -> Recording);
 
-/// A served chain, and the time that decoding and verifying it takes.
+/// A served chain, and the seconds that decoding and verifying it takes, and serving it.
 struct Input<'a> {
     database_url: &'a str,
     recording: Arc<Recording>,
     blocks: u64,
     processor: f64,
+    node: f64,
     rpc_url: String,
     _server: tokio::task::JoinSet<std::io::Result<()>>,
 }
@@ -69,7 +70,7 @@ impl<'a> Input<'a> {
     async fn new(database_url: &'a str, recording: Recording) -> Self {
         let (blocks, recording) = (recording.length(), Arc::new(recording));
         let ((rpc_url, _server), processor) = (serve(&recording).await, processor_alone(&recording, blocks));
-        Self { database_url, recording, blocks, processor, rpc_url, _server }
+        Self { database_url, recording, blocks, processor, node: node_alone(&rpc_url, blocks).await, rpc_url, _server }
     }
 
     fn sync(&self, database_url: &str, schema: &str, rpc_url: &str) -> Command {
@@ -78,28 +79,30 @@ impl<'a> Input<'a> {
         sync
     }
 
-    fn report(&self, name: &str, taken: f64, postgres: f64, processor: f64) {
-        let ratio = taken / postgres.max(processor);
+    /// Against the slowest part, and against all together, since here they share the cores.
+    fn report(name: &str, taken: f64, alone @ [postgres, processor, node]: [f64; 3]) {
+        let (slowest, all) = (taken / alone.into_iter().fold(0.0, f64::max), taken / alone.iter().sum::<f64>());
         println!(
-            "{name}: {taken:.2} s; PostgreSQL alone {postgres:.2} s, processor alone {processor:.2} s: {ratio:.1} times"
+            "{name}: {taken:.2} s; alone, PostgreSQL {postgres:.2}, processor {processor:.2}, node {node:.2}: \
+             {slowest:.1} times the slowest, {all:.1} times all"
         );
     }
 
     async fn time_commands(&self, name: &str) -> Floor {
-        let Self { database_url: url, blocks, processor, .. } = *self;
+        let Self { database_url: url, blocks, processor, node, .. } = *self;
         let synced = seconds(&mut self.sync(url, "one", &self.rpc_url)).await;
         let floor = postgres_alone(url, "one", blocks).await;
-        self.report(&format!("{name} sync"), synced, floor.write, processor);
+        Self::report(&format!("{name} sync"), synced, [floor.write, processor, node]);
 
         let time = async |arguments: &[&str]| seconds(&mut blockhaul(url, "one", arguments)).await;
-        self.report(&format!("{name} verify"), time(&["verify"]).await, floor.read, processor);
+        Self::report(&format!("{name} verify"), time(&["verify"]).await, [floor.read, processor, 0.0]);
         seconds(&mut self.sync(url, "other", &self.rpc_url)).await;
         let compared = time(&["compare", "--other-schema", "other"]).await;
-        self.report(&format!("{name} compare"), compared, 2.0 * floor.read, 0.0);
+        Self::report(&format!("{name} compare"), compared, [2.0 * floor.read, 0.0, 0.0]);
         for format in ["parquet", "jsonl"] {
             let folder = tempfile::tempdir().unwrap();
             let exported = time(&["export", "--to", folder.path().to_str().unwrap(), "--format", format]).await;
-            self.report(&format!("{name} export {format}"), exported, floor.read, 0.0);
+            Self::report(&format!("{name} export {format}"), exported, [floor.read, 0.0, 0.0]);
         }
         let miner = self.recording.header(1).miner.to_string();
         let (status, account) = (time(&["status"]).await, time(&["account", &miner]).await);
@@ -110,7 +113,7 @@ impl<'a> Input<'a> {
     }
 
     async fn time_surroundings(&self, floor: &Floor) {
-        let Self { database_url: url, blocks, processor, .. } = *self;
+        let Self { database_url: url, blocks, processor, node, .. } = *self;
         let delay = async |request: Request, next: Next| {
             tokio::time::sleep(Duration::from_millis(200)).await;
             next.run(request).await
@@ -118,17 +121,21 @@ impl<'a> Input<'a> {
         let (slow, _server) =
             synthetic::serve(Arc::clone(&self.recording).router().layer(from_fn(delay))).await.unwrap();
         let distant = distant_database(url, Duration::from_millis(20)).await;
-        for (name, database, node) in
+        for (name, database, rpc_url) in
             [("a provider 200 ms away", url, &slow), ("a database 20 ms away", &distant, &self.rpc_url)]
         {
-            self.report(name, seconds(&mut self.sync(database, "one", node)).await, floor.write, processor);
+            Self::report(name, seconds(&mut self.sync(database, "one", rpc_url)).await, [floor.write, processor, node]);
             drop_schema(url, "one").await;
         }
 
         let mut several =
             blockhaul(url, "one", &["sync", "--fast-sync-only", "--end-block", &(blocks - 1).to_string()]);
         several.envs(["A", "B", "C"].map(|name| (format!("{name}_RPC_URL"), &self.rpc_url)));
-        self.report("three chains at once", seconds(&mut several).await, 3.0 * floor.write, 3.0 * processor);
+        Self::report(
+            "three chains at once",
+            seconds(&mut several).await,
+            [floor.write, processor, node].map(|one| 3.0 * one),
+        );
         drop_schema(url, "one_a, one_b, one_c").await;
 
         let folder = tempfile::tempdir().unwrap();
@@ -138,7 +145,11 @@ impl<'a> Input<'a> {
         transfers.args(["--datasets", "blocks,transactions,logs,withdrawals,token_transfers"]);
         decoding.current_dir(&folder);
         for (name, mut sync) in [("with token_transfers", transfers), ("with 200 contracts", decoding)] {
-            self.report(name, seconds(&mut sync).await, postgres_alone(url, "one", blocks).await.write, processor);
+            Self::report(
+                name,
+                seconds(&mut sync).await,
+                [postgres_alone(url, "one", blocks).await.write, processor, node],
+            );
             drop_schema(url, "one").await;
         }
     }

@@ -10,7 +10,7 @@ use blockhaul::{
 use bytes::Bytes;
 use futures::{SinkExt, StreamExt, TryStreamExt, stream};
 use rayon::prelude::*;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::support::{connect, drop_schema};
 
@@ -95,14 +95,32 @@ pub(crate) async fn postgres_alone(database_url: &str, schema: &str, blocks: u64
     Floor { read, write }
 }
 
+/// The seconds to fetch every block's JSON, and drop it.
+pub(crate) async fn node_alone(rpc_url: &str, blocks: u64) -> f64 {
+    let (client, width) = (reqwest::Client::builder().no_proxy().build().unwrap(), (blocks / 500).clamp(1, 50));
+    let requests: Vec<Value> = (0..blocks)
+        .step_by(width as usize)
+        .map(|start| (start..blocks.min(start + width)).flat_map(calls_for).collect())
+        .collect();
+    let (requests, began): (Vec<_>, _) = (requests.iter().map(Value::to_string).collect(), Instant::now());
+    let fetch = async |request| {
+        let mut response = client.post(rpc_url).body(request).send().await.unwrap();
+        while response.chunk().await.unwrap().is_some() {}
+    };
+    stream::iter(requests).for_each_concurrent(8, fetch).await;
+    began.elapsed().as_secs_f64()
+}
+
+fn calls_for(number: u64) -> [Value; 2] {
+    [(0, "eth_getBlockByNumber"), (1, "eth_getBlockReceipts")]
+        .map(|(id, method)| json!({"id": id, "method": method, "params": [format!("{number:#x}"), true]}))
+}
+
 /// The seconds to decode and verify every block, from JSON that is in memory.
 pub(crate) fn processor_alone(recording: &Recording, blocks: u64) -> f64 {
     let verifier = Verifier { profile: Profile::of(CHAIN_ID), level: Level::Roots };
     let time = |number: u64| {
-        let calls = ["eth_getBlockByNumber", "eth_getBlockReceipts"].into_iter().enumerate();
-        let calls =
-            calls.map(|(id, method)| json!({"id": id, "method": method, "params": [format!("{number:#x}"), true]}));
-        let (reply, began) = (recording.respond(&calls.collect()).concat(), Instant::now());
+        let (reply, began) = (recording.respond(&calls_for(number).into()).concat(), Instant::now());
         let mut parts = decode::reply(&reply, 2).unwrap().into_iter().map(Result::unwrap);
         let (Some(BlockPart::Block(mut block)), Some(BlockPart::Receipts(receipts))) = (parts.next(), parts.next())
         else {

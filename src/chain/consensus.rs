@@ -4,7 +4,10 @@ use alloy_primitives::{Address, B256, Bloom, BloomInput, U256, keccak256};
 use alloy_rlp::{BufMut, EMPTY_STRING_CODE, Encodable};
 use alloy_trie::root::ordered_trie_root_with_encoder;
 
-use super::{Header, Log, Receipt, Signature, Transaction, TransactionType, Withdrawal, family, trie::root_of_list};
+use super::{
+    Header, Log, Receipt, Signature, Transaction, TransactionType, Withdrawal, family, keccak::keccak256_each,
+    trie::root_of_list,
+};
 
 /// The hash of an empty list of uncles.
 pub const NO_UNCLES: B256 = alloy_primitives::b256!("1dcc4de8dec75d7aab85b567b6ccd41ad312451b948a7413f0a142fd40d49347");
@@ -173,11 +176,13 @@ pub fn withdrawals_root(withdrawals: &[Withdrawal]) -> B256 {
 }
 
 pub fn bloom<'a>(logs: impl IntoIterator<Item = &'a Log>) -> Bloom {
+    let items = |log: &'a Log| std::iter::once(log.address.as_slice()).chain(log.topics.iter().map(B256::as_slice));
+    let mut items: Vec<_> = logs.into_iter().flat_map(items).collect();
+    // Contracts, events and parties repeat from log to log.
+    items.sort_unstable();
+    items.dedup();
     let mut bloom = Bloom::ZERO;
-    for log in logs {
-        bloom.accrue(BloomInput::Raw(log.address.as_slice()));
-        log.topics.iter().for_each(|topic| bloom.accrue(BloomInput::Raw(topic.as_slice())));
-    }
+    keccak256_each(&items).into_iter().for_each(|hash| bloom.accrue(BloomInput::Hash(hash)));
     bloom
 }
 

@@ -8,7 +8,7 @@ use keccak::{Backend, BackendClosure, Keccak, ParState1600, State1600};
 /// The bytes that one permutation takes in.
 const RATE: usize = 136;
 /// With fewer messages, most lanes would run empty.
-const FEWEST_FOR_LANES: usize = 6;
+const FEWEST_FOR_LANES: usize = 4;
 
 pub(super) fn keccak256_each<M: AsRef<[u8]>>(messages: &[M]) -> Vec<B256> {
     if messages.len() < FEWEST_FOR_LANES {

@@ -49,7 +49,7 @@ pub(super) async fn read(client: &Client, schema: &SchemaName) -> Result<Option<
     let columns = "chain_id::text, start_block, start_is_pruned, phase, datasets, rules_proved, rules_refuted";
     let query = format!("SELECT {columns} FROM {table}");
     let rules = |row: &Row, column: usize| Rules::named(&row.get::<_, Vec<&str>>(column));
-    Ok(client.query_opt(&query, &[]).await?.map(|row| ChainState {
+    Ok(client.query_typed_opt(&query, &[]).await?.map(|row| ChainState {
         id: row.get::<_, &str>(0).parse().unwrap_or(u64::MAX),
         selection: Selection::of(|name| row.get::<_, Vec<&str>>(4).contains(&name)),
         start: Start { block: number_at(&row, 1), is_pruned: row.get(2) },
@@ -86,12 +86,14 @@ impl Session {
             UPDATE blockhaul_chain SET
                 rules_proved = rules_proved || ARRAY(SELECT r FROM unnest($1::text[]) r WHERE r <> ALL (rules_proved)),
                 rules_refuted = rules_refuted || ARRAY(SELECT r FROM unnest($2::text[]) r WHERE r <> ALL (rules_refuted))";
-        self.control.lock().await.execute(update, &[&proved.names(), &refuted.names()]).await?;
+        // Waits for other workers' batches, so the control connection must stay free to end a frozen one's.
+        self.worker().await?.execute(update, &[&proved.names(), &refuted.names()]).await?;
         Ok(())
     }
 
     pub async fn set_phase(&self, phase: Phase) -> Result<()> {
-        self.control.lock().await.execute("UPDATE blockhaul_chain SET phase = $1", &[&phase.name()]).await?;
+        let update = format!("UPDATE blockhaul_chain SET phase = '{}'", phase.name());
+        self.control.lock().await.batch_execute(&update).await?;
         Ok(())
     }
 }

@@ -68,7 +68,7 @@ pub(super) async fn read_where(client: &Client, schema: &SchemaName, condition: 
     let table = schema.qualify("blockhaul_ledger");
     let columns = "lower(blocks), upper(blocks), parent_hash, last_hash, verified, blocks::text";
     let mut entries: Vec<LedgerEntry> = Vec::new();
-    for row in client.query(&format!("SELECT {columns} FROM {table} WHERE {condition} ORDER BY 1"), &[]).await? {
+    for row in client.query_typed(&format!("SELECT {columns} FROM {table} WHERE {condition} ORDER BY 1"), &[]).await? {
         let number = |column: usize| u64::try_from(row.try_get::<_, i64>(column).ok()?).ok();
         let entry = || {
             let start = number(0).filter(|&start| entries.last().is_none_or(|below| below.blocks.end <= start))?;

@@ -1,6 +1,6 @@
 //! A partition is one range of blocks in every table. Its tables are created, attached and dropped together.
 
-use tokio_postgres::Client;
+use tokio_postgres::{Client, types::Type};
 
 use super::{Result, SchemaName, Session, citus, names, number_at, to_sql, unlogged};
 use crate::{
@@ -71,7 +71,15 @@ impl Session {
                 .unwrap_or(PartitionState::Bare),
             is_attached: row.get(3),
         };
-        Ok(self.control.lock().await.query(query, &[&self.schema.as_str()]).await?.iter().map(partition).collect())
+        Ok(self
+            .control
+            .lock()
+            .await
+            .query_typed(query, &[(&self.schema.as_str(), Type::TEXT)])
+            .await?
+            .iter()
+            .map(partition)
+            .collect())
     }
 
     /// The server's `max_locks_per_transaction`, if a dozen queries over all partitions would exhaust its lock table.
@@ -79,7 +87,7 @@ impl Session {
         let query = "
             SELECT per_transaction FROM CAST(current_setting('max_locks_per_transaction') AS int) AS per_transaction
             WHERE per_transaction * current_setting('max_connections')::int < 12 * 6 * (SELECT count(*) FROM blockhaul_partitions)";
-        Ok(self.control.lock().await.query_opt(query, &[]).await?.map(|row| row.get(0)))
+        Ok(self.control.lock().await.query_typed_opt(query, &[]).await?.map(|row| row.get(0)))
     }
 
     /// Whether a new attached partition would inherit indexes.

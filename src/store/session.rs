@@ -15,7 +15,7 @@ use tokio::{
     sync::{Mutex, RwLock, Semaphore, watch},
     task::JoinHandle,
 };
-use tokio_postgres::{Client, Config};
+use tokio_postgres::{Client, Config, types::Type};
 
 use super::{
     Hooks, IndexDdl, IndexPlan, Inventory, Placement, Result, SchemaName, Start, StoreError, WriterLock, chain_state,
@@ -78,7 +78,7 @@ impl Claim {
         });
         lock::refuse_transaction_pooler(database, &control).await?;
         let server =
-            control.query_one("SELECT current_setting('server_version_num')::int, pg_backend_pid()", &[]).await?;
+            control.query_typed_one("SELECT current_setting('server_version_num')::int, pg_backend_pid()", &[]).await?;
         if server.get::<_, i32>(0) < OLDEST_SERVER {
             return Err(StoreError::Unsuitable("blockhaul needs PostgreSQL 14 or later".into()));
         }
@@ -254,8 +254,10 @@ impl Session {
 
 async fn configure(client: &Client, schema: &SchemaName) -> std::result::Result<(), tokio_postgres::Error> {
     // Ahead of the rest, which a very short timeout could cut off.
-    client.batch_execute("SET statement_timeout = 0").await?;
-    client.execute(include_str!("sql/session_settings.sql"), &[&schema.as_str()]).await.map(drop)
+    let (unlimited, schema) = (client.batch_execute("SET statement_timeout = 0"), schema.as_str());
+    let settings =
+        async { client.query_typed(include_str!("sql/session_settings.sql"), &[(&schema, Type::TEXT)]).await };
+    futures::future::try_join(unlimited, settings).await.map(drop)
 }
 
 struct Connector {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{
-    Context, FastSync, Result, crew, feed,
+    Context, FastSync, Result, SyncError, crew, feed,
     layout::{self, Kind},
     pipeline::{ASSUMED_LOG_WEIGHT, Pipeline, Policy},
     seams::Seams,
@@ -91,9 +91,19 @@ pub(super) async fn load(context: &Context<'_>, settings: FastSync, wanted: Bloc
     Ok(Loaded::Whole(Phase::Loading))
 }
 
-/// Does a worker's part of the load that another has prepared.
-pub(super) async fn join(context: &Context<'_>, wanted: Blocks, lease: Duration) -> Result<()> {
-    let goal = Goal::survey(context, wanted, &context.session.stored().await?).await?;
+/// Does a worker's part of the load that another has prepared, after `checking` its node.
+pub(super) async fn join(
+    context: &Context<'_>,
+    wanted: Blocks,
+    lease: Duration,
+    checking: impl Future<Output = Result<()>>,
+) -> Result<()> {
+    let stored = context.session.stored().await?;
+    let surveying = async {
+        checking.await?;
+        Goal::survey(context, wanted, &stored).await
+    };
+    let Some(goal) = crew::while_crew_lasts(context.session, surveying).await? else { return Ok(()) };
     tracing::info!("joining the workers' fast sync of {}", Span(&goal.wanted));
     goal.share(context, bulk_kind(context, context.job.fast_sync.unwrap_or_default()).await?, lease).await
 }
@@ -116,11 +126,11 @@ impl Goal {
         let load =
             async { self.pipeline(context, Policy::Shared(kind)).await?.load_shared(self.wanted.clone(), lease).await };
         let outcome = load.await;
-        // Mending stored blocks needs the schema alone. A link that broke in this worker's memory is its own affair.
-        if outcome.as_ref().is_err_and(|error| !error.is_passing())
-            && Seams::of_ledger(context, &context.session.ledger().await?).is_err()
+        // With neither side stored, the link is this worker's own affair.
+        if let Err(SyncError::BrokenLink { block, .. }) = outcome
+            && context.session.stored().await?.count_within(&(block.saturating_sub(1)..block + 1)) > 0
         {
-            context.session.dissolve_crew().await?;
+            context.session.dissolve_crew(block).await?;
         }
         outcome
     }

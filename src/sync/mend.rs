@@ -41,6 +41,11 @@ impl BrokenLinks {
         false
     }
 
+    /// For one that another worker has found.
+    pub(super) fn hear_of(&mut self, block: u64) {
+        (self.last, self.is_mended) = (Some(block), false);
+    }
+
     /// Unwinds the stored blocks beside the last broken link that the node now disowns. For those stored `before` this
     /// process began that is a reorg, which the settings may forbid.
     pub(super) async fn mend(&mut self, context: &Context<'_>, before: &RangeSet) -> Result<()> {

@@ -52,6 +52,8 @@ pub struct Supervisor<'a> {
     stored_before: RangeSet,
     broken_links: BrokenLinks,
     lease: Option<Duration>,
+    /// From then on, a server that is away is expected back.
+    has_connected: bool,
 }
 
 /// How a session ended that did not fail.
@@ -60,7 +62,7 @@ enum Ending {
     /// Its crew has no more to do. One of the workers will get the schema to itself.
     CrewEnded,
     /// Another process follows the tip in what this one wanted.
-    Relieved(Option<Inventory>),
+    Relieved(Inventory),
 }
 
 struct Opened {
@@ -89,6 +91,7 @@ impl<'a> Supervisor<'a> {
             stored_before: RangeSet::default(),
             broken_links: BrokenLinks::default(),
             lease: None,
+            has_connected: false,
         })
     }
 
@@ -130,7 +133,7 @@ impl<'a> Supervisor<'a> {
             let error = match self.run_session(database, current).await {
                 Ok(Ending::Done) => return Ok(Outcome::default()),
                 Ok(Ending::Relieved(held)) => {
-                    let held = held.map(|held| (held.chain.start, held.ledger));
+                    let held = Some((held.chain.start, held.ledger));
                     return Ok(Outcome { was_relieved: true, held, ..Outcome::default() });
                 }
                 Ok(Ending::CrewEnded) => {
@@ -149,7 +152,7 @@ impl<'a> Supervisor<'a> {
                     tracing::warn!(block, "the parent link of block {block} is broken; fetching both sides again");
                 }
                 (SyncError::Store(cause), _) if cause.is_passing() => {
-                    if self.start.is_none() && cause.may_be_misconfiguration() {
+                    if !self.has_connected && cause.may_be_misconfiguration() {
                         return Err(error);
                     }
                     self.progress.metrics().lost_database();
@@ -169,18 +172,24 @@ impl<'a> Supervisor<'a> {
     }
 
     async fn run_session(&mut self, database: &Database, current: &mut Option<Arc<Session>>) -> Result<Ending> {
-        let (claim, role) = match self.lease {
-            None => (Claim::take(database, &self.lock).await?, Role::Alone),
-            Some(lease) => {
-                let claim = Claim::leased(database, &self.lock, lease).await?;
-                let role = crew::find_role(&claim, self.job, self.heights, self.progress).await?;
-                (claim, role)
+        let (claim, role) = self.enter(database).await?;
+        let mut joined = None;
+        let Opened { session, indexes, hooks, start, phase } = match role {
+            Role::Alone { broken_link } => {
+                broken_link.inspect(|&block| self.broken_links.hear_of(block));
+                self.open(claim, database).await?
             }
-        };
-        let Opened { session, indexes, hooks, start, phase } = match &role {
-            Role::Alone => self.open(claim, database).await?,
-            Role::Member(plan) => self.open_as_member(claim, plan, database).await?,
-            Role::Relieved => return Ok(Ending::Relieved(claim.inventory().await?)),
+            Role::Member(plan) => {
+                let held = claim.inventory().await?.ok_or(StoreError::Superseded)?;
+                let (genesis, opened) =
+                    (claim.genesis().await?, self.open_as_member(claim, &plan, &held, database).await?);
+                joined = Some((plan, held, genesis));
+                opened
+            }
+            Role::Relieved(held) => {
+                survey::check_same_chain(self.job, &self.source, self.heights, &held, claim.genesis().await?).await?;
+                return Ok(Ending::Relieved(held));
+            }
         };
         *current = Some(Arc::clone(&session));
         let context = Context {
@@ -195,8 +204,9 @@ impl<'a> Supervisor<'a> {
             lease: self.lease,
         };
         let work = async {
-            if let (Role::Member(plan), Some(lease)) = (role, self.lease) {
-                return fast::join(&context, plan.blocks, lease).await.map(|()| Ending::CrewEnded);
+            if let Some(((plan, held, genesis), lease)) = joined.zip(self.lease) {
+                let checking = survey::check_same_chain(self.job, &self.source, self.heights, &held, genesis);
+                return fast::join(&context, plan.blocks, lease, checking).await.map(|()| Ending::CrewEnded);
             }
             for blocks in session.forget_emptied_partitions().await? {
                 tracing::warn!("a server crash emptied the UNLOGGED partition for {}; loading it again", Span(&blocks));
@@ -220,10 +230,25 @@ impl<'a> Supervisor<'a> {
         }
     }
 
+    async fn enter(&mut self, database: &Database) -> Result<(Claim, Role)> {
+        let Some(lease) = self.lease else {
+            return Ok((Claim::take(database, &self.lock).await?, Role::Alone { broken_link: None }));
+        };
+        // A worker whose node is away would only stand in the others' way.
+        self.source.latest().await?;
+        let claim = Claim::leased(database, &self.lock, lease).await?;
+        self.has_connected = true;
+        let role = crew::find_role(&claim, self.job, self.heights, self.progress).await?;
+        Ok((claim, role))
+    }
+
     /// Makes every check first, so that a refusal leaves the database untouched.
     async fn open(&mut self, claim: Claim, database: &Database) -> Result<Opened> {
-        let Self { job, source, heights, .. } = &*self;
         let held = claim.inventory().await?;
+        if let Some(held) = held.as_ref().filter(|_| self.lease.is_some()) {
+            self.heights = self.heights.reaching_over(self.job, held);
+        }
+        let Self { job, source, heights, .. } = &*self;
         let genesis = if held.is_some() { claim.genesis().await? } else { None };
         let traced = if job.has_traces() { claim.loaded(DerivedTable::TRACES).await? } else { RangeSet::default() };
         let hooks = claim.hooks(&job.derived_names()).await?;
@@ -257,11 +282,14 @@ impl<'a> Supervisor<'a> {
     }
 
     /// Takes the range and the rules from the worker that prepared the schema.
-    async fn open_as_member(&mut self, claim: Claim, plan: &Plan, database: &Database) -> Result<Opened> {
-        let Self { job, source, heights, .. } = &*self;
-        let held = claim.inventory().await?.ok_or(StoreError::Superseded)?;
-        let ChainState { start, probe, phase, .. } = held.chain;
-        survey::check_same_chain(job, source, *heights, &held, claim.genesis().await?).await?;
+    async fn open_as_member(
+        &mut self,
+        claim: Claim,
+        plan: &Plan,
+        held: &Inventory,
+        database: &Database,
+    ) -> Result<Opened> {
+        let (job, source, ChainState { start, probe, phase, .. }) = (self.job, &self.source, held.chain);
         crew::check_terms(job, start.block, plan)?;
         source.adopt(probe);
         let (hooks, indexes) = (claim.hooks(&job.derived_names()).await?, claim.index_plan(&job.index_ddl).await?);
@@ -272,6 +300,7 @@ impl<'a> Supervisor<'a> {
     }
 
     fn opened(&mut self, database: &Database, start: Start, stored: RangeSet) {
+        self.has_connected = true;
         self.progress.aim(start.block..self.heights.fast_end, stored.clone());
         if self.start.is_some() {
             return;

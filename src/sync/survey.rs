@@ -4,7 +4,7 @@ use super::{Job, Result, SyncError};
 use crate::{
     chain::{Blocks, Head, RangeSet, Span},
     source::Source,
-    store::{Hooks, Inventory, Start},
+    store::{Hooks, Inventory, Phase, Start},
 };
 
 /// The node's heights when the process began.
@@ -37,6 +37,18 @@ pub(super) async fn heights(job: &Job, source: &Source) -> Result<Heights> {
     }
     let fast_end = chosen_end.map_or(final_end, |(_, height)| height + 1);
     Ok(Heights { tip, final_end, fast_end: job.end_block.map_or(fast_end, |end| fast_end.min(end + 1)) })
+}
+
+impl Heights {
+    /// Workers' nodes may differ on the final height. One that lags must not end a load below the blocks that others
+    /// have stored, which would leave holes.
+    pub(super) fn reaching_over(self, job: &Job, held: &Inventory) -> Self {
+        let is_chosen = job.fast_sync.is_some_and(|fast| fast.end_height.is_some());
+        match held.ledger.tip().filter(|_| held.chain.phase == Phase::Loading && !is_chosen) {
+            Some((tip, _)) => Self { fast_end: self.fast_end.max(tip.min(job.end_block.unwrap_or(tip)) + 1), ..self },
+            None => self,
+        }
+    }
 }
 
 pub(super) fn check_hooks(job: &Job, hooks: Hooks) -> Result<()> {

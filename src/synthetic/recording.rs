@@ -22,6 +22,9 @@ use crate::chain::{Block, Header};
 /// Only this many whole blocks are in memory beside the JSON.
 const AT_ONCE: u64 = 64;
 
+/// Pieces of an answer that are smaller than this are cheaper to copy than to send one by one.
+const WORTH_A_WRITE: usize = 4096;
+
 /// Serves what a sync asks of a node that has `eth_getBlockReceipts`.
 pub struct Recording {
     /// Knows only the headers, and answers the calls that need no more.
@@ -78,8 +81,12 @@ impl Recording {
 
     pub fn router(self: Arc<Self>) -> Router {
         Router::new().fallback(post(|body: Bytes| async move {
-            let pieces = self.respond(&serde_json::from_slice(&body).unwrap_or(Value::Null));
-            let length = pieces.iter().map(Bytes::len).sum::<usize>().to_string();
+            let mut pieces = self.respond(&serde_json::from_slice(&body).unwrap_or(Value::Null));
+            let length = pieces.iter().map(Bytes::len).sum::<usize>();
+            if length < WORTH_A_WRITE * pieces.len() {
+                pieces = vec![pieces.concat().into()];
+            }
+            let length = length.to_string();
             let body = Body::from_stream(stream::iter(pieces.into_iter().map(Ok::<_, Infallible>)));
             ([(header::CONTENT_TYPE, "application/json".into()), (header::CONTENT_LENGTH, length)], body)
         }))

@@ -1,7 +1,14 @@
 //! `sync --worker`: several processes share one fast sync.
 
-use std::time::Duration;
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
+use blockhaul::synthetic::{Node, SyntheticChain};
 use nix::sys::signal::Signal;
 
 use crate::support::{Blockhaul, Call, Db, Proxy, Reply, Running, TIP, TRANSACTIONS, TestNode, chain, eventually};
@@ -20,7 +27,7 @@ async fn stuck(db: &Db) -> (Running, TestNode) {
     let node = TestNode::new().await;
     node.on_request(|request| {
         let is_loading = |call: &Call| call.is_block() && call.block.is_some_and(|block| (9..30).contains(&block));
-        if request.calls.iter().any(is_loading) { Reply::Hang } else { Reply::Honest }
+        if request.calls.iter().any(is_loading) { Reply::status(503, "") } else { Reply::Honest }
     });
     let running = worker(db, &node, 60).with("RPC_CONCURRENCY", 1).start();
     let claims = "SELECT FROM blockhaul_claims WHERE task = 'load' AND worker IS NOT NULL AND blocks @> 9::int8";
@@ -30,10 +37,18 @@ async fn stuck(db: &Db) -> (Running, TestNode) {
 
 #[tokio::test]
 async fn workers_divide_the_blocks_and_one_of_them_finishes() {
-    let (db, mut nodes) = (Db::new().await, Vec::new());
-    for _ in 0..3 {
-        nodes.push(TestNode::new().await);
-        nodes[nodes.len() - 1].on_request(|_| Reply::Delayed(Duration::from_millis(40)));
+    let (db, nodes) = (Db::new().await, [TestNode::new().await, TestNode::new().await, TestNode::new().await]);
+    // The first to start crawl until the last is there.
+    let (arrived, all_there) = (Arc::new(AtomicUsize::new(0)), |arrived: &AtomicUsize| arrived.load(Relaxed) == 7);
+    for (index, node) in nodes.iter().enumerate() {
+        let arrived = Arc::clone(&arrived);
+        node.on_request(move |request| {
+            if request.calls.iter().any(Call::is_block) {
+                arrived.fetch_or(1 << index, Relaxed);
+            }
+            let is_early = request.calls.iter().any(Call::is_block) && !all_there(&arrived);
+            Reply::Delayed(Duration::from_millis(if is_early { 300 } else { 40 }))
+        });
     }
     let start = |node| worker(&db, node, 30).with("RPC_CONCURRENCY", 1).with("DATASETS", ALL_FROM_LOGS).start();
     let (mut finishers, mut fetched) = (0, Vec::new());
@@ -62,9 +77,11 @@ async fn a_killed_worker_and_one_frozen_in_a_batch_are_taken_over() {
     let frozen = worker(&db, &node, 2).with("DATABASE_URL", &proxy.url).start();
     let open_batch = copying.await;
     frozen.signal(Signal::SIGSTOP);
+    let survivor = worker(&db, &node, 60).start();
+    survivor.wait_until_it_says("joining").await;
     killed.kill().await;
 
-    worker(&db, &node, 60).succeeds().await.says(&["is gone or has stalled", "the tables have their keys"]);
+    survivor.exits_with(0).await.says(&["is gone or has stalled", "the tables have their keys"]);
     db.assert_clean().await;
     drop(open_batch);
     frozen.signal(Signal::SIGCONT);
@@ -95,11 +112,30 @@ async fn a_worker_whose_node_hangs_loses_its_blocks_and_a_stranger_is_kept_out()
     let unshared = worker(&db, &node, 60).with("ENABLE_FAST_SYNC", false);
     unshared.with("FAST_SYNC_ONLY", "").with("FAST_SYNC_END_HEIGHT", "").exits_with(2).await.says(&["--worker shares"]);
 
-    let healthy = worker(&db, &node, 1).start();
-    healthy.wait_until_it_says("is gone or has stalled").await;
-    its_node.behave();
-    healthy.exits_with(0).await;
-    db.wait_for_tip(&chain()).await;
+    // From now on its node answers nothing, while its lease goes on.
+    its_node.on_request(|_| Reply::Hang);
+    worker(&db, &node, 1).succeeds().await.says(&["is gone or has stalled"]);
+    db.assert_clean().await;
+}
+
+#[tokio::test]
+async fn a_worker_whose_node_lags_does_not_end_the_load_below_stored_blocks() {
+    let (db, node) = (Db::new().await, TestNode::new().await);
+    let (holder, _its_node) = stuck(&db).await;
+    let ahead = worker(&db, &node, 60).start();
+    eventually("the end is stored", async || db.stored().await.contains(&TIP)).await;
+    tokio::join!(holder.kill(), ahead.kill());
+    db.run("DELETE FROM blockhaul_ledger WHERE blocks && '[100, 150)'; TRUNCATE blocks_100, transactions_100, logs_100, withdrawals_100").await;
+
+    node.on_request(|request| {
+        let mut lagging = request.calls[0].json.clone();
+        if lagging["params"][0] != "finalized" {
+            return Reply::Honest;
+        }
+        lagging["params"][0] = "0x32".into();
+        Reply::Json(serde_json::from_str(&Node::new(chain()).respond(&lagging)).unwrap())
+    });
+    worker(&db, &node, 60).with("FAST_SYNC_END_HEIGHT", "").succeeds().await.says(&["fast sync of blocks 0 to 199"]);
     db.assert_clean().await;
 }
 
@@ -117,6 +153,9 @@ async fn exactly_one_worker_follows_the_tip() {
     for relieved in workers {
         relieved.exits_with(0).await.says(&["another process follows the tip"]);
     }
+    let other_chain = TestNode::of(SyntheticChain::default().extended(TIP + 1, 1, 1)).await;
+    worker(&db, &other_chain, 60).exits_with(2).await.says(&["holds another chain"]);
+
     let longer = chain().extended(TIP + 4, TRANSACTIONS, 0);
     node.set_chain(&longer);
     db.wait_for_tip(&longer).await;
@@ -124,21 +163,19 @@ async fn exactly_one_worker_follows_the_tip() {
 }
 
 #[tokio::test]
-async fn another_workers_orphaned_blocks_are_found_and_replaced() {
-    let (db, node) = (Db::new().await, TestNode::new().await);
-    let (holder, its_node) = stuck(&db).await;
-    // The first worker keeps the crew together, while the second stores a fork that it alone cannot tell from the chain.
-    let fork = TestNode::of(chain().truncated(20).extended(TIP + 1, TRANSACTIONS, 1)).await;
+async fn a_fork_that_no_worker_sees_both_sides_of_is_found_and_replaced() {
+    let db = Db::new().await;
+    let (honest, its_node) = stuck(&db).await;
+    // It parts from the chain within the honest worker's claim, so all that the misled one fetches does link.
+    let fork = TestNode::of(chain().truncated(10).extended(TIP + 1, TRANSACTIONS, 1)).await;
     let misled = worker(&db, &fork, 60).start();
-    eventually("the fork is stored", async || db.stored().await.contains(&TIP)).await;
+    let free = "SELECT count(*) FROM blockhaul_claims WHERE task = 'load' AND worker IS NULL";
+    eventually("the fork is stored", async || db.stored().await.contains(&TIP) && db.value(free).await == "0").await;
+    let seam = db.value("SELECT min(lower(blocks)) FROM blockhaul_ledger WHERE lower(blocks) > 10").await;
     misled.kill().await;
-    holder.signal(Signal::SIGSTOP);
-    its_node.behave();
 
-    let honest = worker(&db, &node, 60).with("MAX_REORG_DEPTH", 200).start();
-    honest.wait_until_it_says("joining").await;
-    holder.kill().await;
-    honest.exits_with(0).await.says(&["is broken"]);
+    its_node.behave();
+    honest.exits_with(0).await.says(&[&format!("the parent link of block {seam} is broken")]);
     db.assert_clean().await;
 }
 
@@ -148,7 +185,8 @@ async fn a_server_crash_under_unlogged_workers_loses_nothing() {
     node.on_request(|_| Reply::Delayed(Duration::from_millis(20)));
     let start = || worker(&db, &node, 60).with("FAST_SYNC_UNLOGGED", true).with("RPC_CONCURRENCY", 1).start();
     let workers = [start(), start()];
-    eventually("some is stored", async || db.stored().await.len() > 10).await;
+    let joined = || workers.iter().any(|running| running.output().all().contains("joining"));
+    eventually("both are loading", async || joined() && db.stored().await.len() > 10).await;
     db.server.restart(Signal::SIGQUIT).await;
     node.behave();
     for running in workers {

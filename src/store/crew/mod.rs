@@ -6,10 +6,11 @@ mod tasks;
 
 pub(super) use lease::Lease;
 pub use tasks::{Task, TaskKind};
-use tokio_postgres::{Client, error::SqlState};
+use tokio_postgres::{Client, Row, error::SqlState};
 
 use super::{
-    Claim, Heartbeat, Result, SchemaName, Session, StoreError, names::literal, number_at, partitions::range_sql,
+    Claim, HandlerState, Heartbeat, Result, SchemaName, Session, StoreError, TableState, handler_states,
+    names::literal, number_at, partitions::range_sql, table_states, to_sql,
 };
 use crate::chain::Blocks;
 
@@ -23,8 +24,10 @@ pub struct Plan {
 }
 
 pub enum Admission {
-    /// It has the schema to itself.
-    Alone,
+    /// It has the schema to itself, and is to mend the link below this block if a crew ended over one.
+    Alone {
+        broken_link: Option<u64>,
+    },
     Crew(Plan),
     /// Another process has the schema to itself, or its crew is just ending.
     Refused,
@@ -36,7 +39,8 @@ impl Claim {
         let control = self.control.lock().await;
         if self.lock.try_acquire(&control).await? {
             self.clear_up(&control).await?;
-            return Ok(Admission::Alone);
+            let broken = look(&control, "SELECT broken_link FROM blockhaul_crew WHERE broken_link IS NOT NULL").await?;
+            return Ok(Admission::Alone { broken_link: broken.map(|row| number_at(&row, 0)) });
         }
         // Looking first keeps those who wait from standing in the way of one who wants the lock whole.
         if plan(&control).await?.is_none() || !self.lock.try_share(&control).await? {
@@ -54,6 +58,12 @@ impl Claim {
     /// What the process that has the schema last said of itself.
     pub async fn heartbeat(&self) -> Result<Option<Heartbeat>> {
         unless_tables_are_missing(Heartbeat::read(&*self.control.lock().await, &self.lock.schema).await)
+    }
+
+    /// Only where there is an inventory.
+    pub async fn derived_states(&self) -> Result<(Vec<TableState>, Vec<HandlerState>)> {
+        let (control, schema) = (self.control.lock().await, &self.lock.schema);
+        tokio::try_join!(table_states(&*control, schema), handler_states(&control, schema))
     }
 
     pub async fn holder(&self) -> Result<Option<String>> {
@@ -75,9 +85,10 @@ impl Session {
         self.lock.downgrade(&control).await
     }
 
-    /// Makes every worker leave, for something that needs the schema alone.
-    pub async fn dissolve_crew(&self) -> Result<()> {
-        self.control.lock().await.execute("DELETE FROM blockhaul_crew WHERE epoch = $1", &[&self.epoch()]).await?;
+    /// Makes every worker leave, since mending the link below `block` needs the schema alone.
+    pub async fn dissolve_crew(&self, block: u64) -> Result<()> {
+        let update = "UPDATE blockhaul_crew SET broken_link = $2 WHERE epoch = $1";
+        self.control.lock().await.execute(update, &[&self.epoch(), &to_sql(block)]).await?;
         Ok(())
     }
 
@@ -91,16 +102,20 @@ pub(super) fn drop_tables_sql(schema: &SchemaName) -> String {
 }
 
 async fn plan(control: &Client) -> Result<Option<Plan>> {
-    // Asked first, since an error for each look would fill the server's log.
-    if control.execute("SELECT WHERE to_regclass('blockhaul_crew') IS NOT NULL", &[]).await? == 0 {
-        return Ok(None);
-    }
-    let row = control.query_opt(include_str!("sql/plan.sql"), &[]).await.map_err(StoreError::from);
-    Ok(unless_tables_are_missing(row)?.map(|row| Plan {
+    Ok(look(control, include_str!("sql/plan.sql")).await?.map(|row| Plan {
         epoch: row.get(0),
         blocks: number_at(&row, 1)..number_at(&row, 2),
         terms: row.get(3),
     }))
+}
+
+/// Queries the crew's tables, if there are any.
+async fn look(control: &Client, query: &str) -> Result<Option<Row>> {
+    // Asked first, since an error for each look would fill the server's log.
+    if control.query_typed("SELECT WHERE to_regclass('blockhaul_crew') IS NOT NULL", &[]).await?.is_empty() {
+        return Ok(None);
+    }
+    unless_tables_are_missing(control.query_typed_opt(query, &[]).await.map_err(StoreError::from))
 }
 
 /// Without the lock, tables may not be there yet, or be dropped at any moment.

@@ -63,9 +63,9 @@ impl Session {
 
     pub(super) async fn drop_foreign_keys(&self, condition: &str) -> Result<()> {
         let query = format!(
-            "SELECT conrelid::regclass::text FROM pg_constraint WHERE conname = $1 AND confrelid = 'blocks'::regclass AND {condition}"
+            "SELECT conrelid::regclass::text FROM pg_constraint WHERE conname = '{FOREIGN_KEY}' AND confrelid = 'blocks'::regclass AND {condition}"
         );
-        let holders = self.control.lock().await.query(&query, &[&FOREIGN_KEY]).await?;
+        let holders = self.control.lock().await.query_typed(&query, &[]).await?;
         for holder in holders {
             self.constrain(holder.get(0), &format!("DROP CONSTRAINT {FOREIGN_KEY}")).await?;
         }

@@ -31,7 +31,7 @@ pub struct TableState {
 
 /// In one snapshot with the ledger.
 pub async fn table_states<C: GenericClient>(client: &C, schema: &SchemaName) -> Result<Vec<TableState>> {
-    let rows = client.query(&format!(include_str!("sql/states.sql"), schema = schema.quoted()), &[]).await?;
+    let rows = client.query_typed(&format!(include_str!("sql/states.sql"), schema = schema.quoted()), &[]).await?;
     let state = |row: &tokio_postgres::Row| {
         let set = |column: usize| {
             let bounds: Vec<i64> = row.get(column);
