@@ -11,9 +11,14 @@ const RATE: usize = 136;
 const FEWEST_FOR_LANES: usize = 4;
 
 pub(super) fn keccak256_each<M: AsRef<[u8]>>(messages: &[M]) -> Vec<B256> {
-    if messages.len() < FEWEST_FOR_LANES {
+    // The permutation is generic, so it is compiled with this crate. Unoptimised, it is far slower than alloy's.
+    if messages.len() < FEWEST_FOR_LANES || cfg!(debug_assertions) {
         return messages.iter().map(keccak256).collect();
     }
+    in_lanes(messages)
+}
+
+fn in_lanes<M: AsRef<[u8]>>(messages: &[M]) -> Vec<B256> {
     let mut waiting: Vec<_> = messages.iter().map(AsRef::as_ref).enumerate().collect();
     // Longest first, so that the lanes end together.
     waiting.sort_unstable_by_key(|(_, message)| Reverse(message.len() / RATE));
@@ -82,10 +87,10 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(1);
         let lengths = (0..=2 * RATE + 1).chain([40 * RATE, 9 * RATE - 1]);
         let mut messages: Vec<Vec<u8>> = lengths.map(|length| (0..length).map(|_| random.u8(..)).collect()).collect();
-        for count in [messages.len(), 0, 1, FEWEST_FOR_LANES, FEWEST_FOR_LANES + 1] {
+        for count in [messages.len(), 0, 1, 2, 3, 4, 5] {
             messages.rotate_right(3);
             let expected: Vec<_> = messages[..count].iter().map(keccak256).collect();
-            assert_eq!(keccak256_each(&messages[..count]), expected);
+            assert_eq!(in_lanes(&messages[..count]), expected);
         }
     }
 }
