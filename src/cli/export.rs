@@ -85,16 +85,18 @@ pub(super) async fn run(arguments: &ArgMatches, settings: &Settings) -> Result<E
         run.alerts.export_failed(chain.as_deref(), &failure.message);
     }
     run.alerts.flush().await;
-    let is_complete = outcome.map_err(|failure| Failure { chain, ..failure })?;
-    if stop.is_requested() && !is_complete && !arguments.get_flag("follow") {
-        return Err(Failure::new("interrupted; the same command goes on from here"));
+    if let Some(way_on) = outcome.map_err(|failure| Failure { chain, ..failure })?
+        && stop.is_requested()
+        && !arguments.get_flag("follow")
+    {
+        return Err(Failure::new(format!("interrupted; {way_on}")));
     }
     Ok(ExitCode::SUCCESS)
 }
 
 impl Run<'_> {
-    /// Returns whether nothing is left to write. Names the `chain` as soon as it is known.
-    async fn export(&self, chain: &mut Option<String>) -> Result<bool> {
+    /// Returns how to go on, if anything is left to write. Names the `chain` as soon as it is known.
+    async fn export(&self, chain: &mut Option<String>) -> Result<Option<&'static str>> {
         let Self { arguments, settings, .. } = self;
         let to = arguments.get_one::<String>("to").expect("the flag is required");
         let location = config::destination(to).map_err(|reason| Failure::usage(format!("--to: {reason}")))?;
@@ -106,10 +108,23 @@ impl Run<'_> {
             Ok::<_, Failure>(Exporter::open(job, database, view.schema().clone(), &location, &access, chain).await?)
         };
         let opened = self.halt.unless_requested(opening).await;
-        let mut exporter = opened.ok_or_else(|| Failure::new("stopped before the export could begin"))??;
+        let mut exporter = opened.ok_or_else(|| {
+            Failure::new(match chain {
+                Some(_) => "stopped while waiting for the destination's lock; a killed export's lapses within a minute",
+                None => "stopped before the export could begin",
+            })
+        })??;
         let outcome = self.make_passes(&mut exporter, chain.as_deref()).await;
+        let way_on = self.way_on(&exporter);
         exporter.close().await;
-        Ok(outcome?)
+        Ok((!outcome?).then_some(way_on))
+    }
+
+    fn way_on(&self, exporter: &Exporter) -> &'static str {
+        match self.arguments.get_flag("rewrite") && !exporter.has_yet_to_rewrite() {
+            true => "the same command without --rewrite goes on from here",
+            false => "the same command goes on from here",
+        }
     }
 
     fn job(&self) -> Result<Job> {
@@ -145,7 +160,7 @@ impl Run<'_> {
             match exporter.pass(&self.halt).await {
                 Ok(summary) => {
                     if is_first || !summary.is_complete || summary.tables.iter().any(has_changed) {
-                        self.print(&summary);
+                        self.print(&summary, self.way_on(exporter));
                     }
                     if !follows {
                         return Ok(summary.is_complete);
@@ -169,7 +184,7 @@ impl Run<'_> {
         }
     }
 
-    fn print(&self, summary: &Summary) {
+    fn print(&self, summary: &Summary, way_on: &str) {
         if self.arguments.get_flag("json") {
             return say_json(summary);
         }
@@ -188,7 +203,7 @@ impl Run<'_> {
             ));
         }
         if !summary.is_complete {
-            say("Stopped before the end; the same command goes on from here.");
+            say(format_args!("Stopped before the end; {way_on}."));
         }
     }
 }

@@ -1,9 +1,14 @@
 //! One table's files in the destination.
 
+use futures::future::join_all;
+
 use super::{
-    ExportError, Format, Result, bigquery, destination::Destination, manifest::Manifest, part::Part, source::Table,
+    ExportError, Format, Halt, Result, bigquery, destination::Destination, manifest::Manifest, part::Part,
+    source::Table,
 };
 use crate::chain::RangeSet;
+
+const DELETIONS_AT_ONCE: usize = 32;
 
 #[derive(Clone, Debug)]
 pub(super) struct File {
@@ -35,17 +40,26 @@ impl<'a> Folder<'a> {
         self.files.iter().map(|file| file.part.blocks.clone()).collect()
     }
 
+    /// In place of the files that it was merged from, if any.
     pub(super) fn add(&mut self, file: File) {
-        let at = self.files.partition_point(|other| other.part.blocks.start < file.part.blocks.start);
-        self.files.insert(at, file);
+        let place = |block| self.files.partition_point(|other| other.part.blocks.start < block);
+        let replaced = place(file.part.blocks.start)..place(file.part.blocks.end);
+        self.files.splice(replaced, [file]);
     }
 
-    pub(super) async fn remove(&mut self, parts: &[Part]) -> Result<()> {
-        for part in parts {
-            self.destination.delete(&format!("{}/{}", self.table, part.name())).await?;
-            self.files.retain(|file| file.part != *part);
+    /// Returns how many it has deleted, which is all unless it was halted. Leaves `files` as it is.
+    pub(super) async fn delete(&self, parts: &[Part], halt: &Halt) -> Result<usize> {
+        let mut deleted = 0;
+        // No request is given up, since one that arrived late could hit the file's successor.
+        for batch in parts.chunks(DELETIONS_AT_ONCE).take_while(|_| !halt.is_requested()) {
+            let names: Vec<_> = batch.iter().map(|part| format!("{}/{}", self.table, part.name())).collect();
+            join_all(names.iter().map(|name| self.destination.delete(name)))
+                .await
+                .into_iter()
+                .collect::<Result<()>>()?;
+            deleted += batch.len();
         }
-        Ok(())
+        Ok(deleted)
     }
 
     /// Outside the table's folder, and under a name that readers pass over anyway.
@@ -80,5 +94,32 @@ impl<'a> Folder<'a> {
             }
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::export::{Access, Location};
+
+    #[tokio::test]
+    async fn a_halt_ends_the_deletions_between_two_batches() {
+        let disk = tempfile::TempDir::new().unwrap();
+        let destination = Destination::open(&Location::Folder(disk.path().into()), &Access::default(), "chain").await;
+        let destination = destination.unwrap();
+        let part = |block| Part { day: chrono::NaiveDate::default(), blocks: block..block + 1, format: Format::Jsonl };
+        let parts: Vec<_> = (0..70).map(part).collect();
+        let table = disk.path().join("chain/logs");
+        std::fs::create_dir_all(table.join("dt=1970-01-01")).unwrap();
+        parts.iter().for_each(|part| std::fs::write(table.join(part.name()), "").unwrap());
+        let list = async || Folder::list(&destination, "logs").await.unwrap();
+
+        let (folder, halt) = (list().await, Halt::default());
+        let (deleted, ()) = tokio::join!(biased; folder.delete(&parts, &halt), async { halt.request() });
+        let deleted = deleted.unwrap();
+        assert!(0 < deleted && deleted < parts.len());
+        assert_eq!(list().await.files.len(), parts.len() - deleted);
+        assert_eq!(folder.delete(&parts, &Halt::default()).await.unwrap(), parts.len());
+        assert!(list().await.files.is_empty());
     }
 }

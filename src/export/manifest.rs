@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Format, source::Unwind};
-use crate::chain::Blocks;
+use crate::chain::{Blocks, RangeSet};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -19,8 +19,15 @@ pub(super) struct Manifest {
     pub(super) last_unwind: Option<Unwind>,
     /// A block at or above all those in the files, whose hash therefore vouches for them.
     pub(super) anchor: Option<Anchor>,
-    /// The blocks of files that were deleted as stale. They are written again, whatever dates are asked for.
+    /// The blocks of files that were deleted to be replaced. They are written again, whatever dates are asked for.
     pub(super) owed: Vec<Blocks>,
+}
+
+impl Manifest {
+    pub(super) fn owe<'a>(&mut self, blocks: impl IntoIterator<Item = &'a Blocks>) {
+        let owed: RangeSet = blocks.into_iter().cloned().chain(self.owed.drain(..)).collect();
+        self.owed = owed.runs().collect();
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -60,6 +60,10 @@ impl Halt {
         self.0.send_replace(true);
     }
 
+    fn is_requested(&self) -> bool {
+        *self.0.borrow()
+    }
+
     /// `None` if the request came first.
     pub async fn unless_requested<T>(&self, work: impl Future<Output = T>) -> Option<T> {
         let mut requests = self.0.subscribe();
@@ -95,9 +99,15 @@ impl Exporter {
 
     /// Brings the destination up to date with what is final now. Each pass trusts only what is stored on both sides.
     pub async fn pass(&mut self, halt: &Halt) -> Result<Summary> {
-        let summary = pass::run(self, halt).await?;
-        self.job.rewrites = false;
-        Ok(summary)
+        let mut has_cleaned = false;
+        let outcome = pass::run(self, halt, &mut has_cleaned).await;
+        self.job.rewrites &= !has_cleaned;
+        outcome
+    }
+
+    /// Whether the job's rewrite has yet to delete old files. After that, to rewrite would be to start over.
+    pub fn has_yet_to_rewrite(&self) -> bool {
+        self.job.rewrites
     }
 
     /// Lets the next exporter begin at once.

@@ -13,7 +13,7 @@ use super::{
     manifest::Manifest,
     part::Part,
     plan::{self, Backlog},
-    reconcile::reconcile,
+    reconcile::{Cleanup, survey},
     source::{Calendar, History, Source, Table},
     transfer::{Transfers, Written},
 };
@@ -27,6 +27,8 @@ struct Lane<'a> {
     table: Arc<Table>,
     folder: Folder<'a>,
     manifest: Manifest,
+    /// Until it is carried out, the destination has files that `folder` and `manifest` do not account for.
+    cleanup: Option<Cleanup>,
     /// The blocks that may be exported, and those of them that were asked for.
     exportable: Blocks,
     wanted: Blocks,
@@ -53,25 +55,33 @@ struct Pass<'a> {
     progress: Throttled,
 }
 
-pub(super) async fn run(exporter: &Exporter, halt: &Halt) -> Result<Summary> {
+/// Sets `has_cleaned` once all that is to be replaced is deleted, whatever happens next.
+pub(super) async fn run(exporter: &Exporter, halt: &Halt, has_cleaned: &mut bool) -> Result<Summary> {
     let Exporter { job, database, schema, destination } = exporter;
     let source = Source::connect(database, schema).await?;
     // Read first, so that an unwind which any later query misses is left for the next pass.
     let history = source.history().await?;
     let (calendar, progress) = (Calendar::new(&source), Throttled::default());
     let mut pass = Pass { exporter, source: &source, history, calendar, lanes: Vec::new(), progress };
+    // Any table may be refused, so nothing is deleted before all are surveyed.
     for table in source.tables(&job.tables, &job.overrides).await? {
         let lane = pass.prepare(table).await?;
         pass.lanes.push(lane);
     }
 
-    pass.write_all(halt).await?;
-    for lane in &mut pass.lanes {
-        lane.merges = plan::merges(&lane.folder.files, &lane.exportable).into();
+    *has_cleaned = pass.clean_all(halt).await?;
+    if *has_cleaned {
+        if job.rewrites {
+            tracing::info!("the old files are deleted; should this run be cut short, go on without --rewrite");
+        }
+        pass.write_all(halt).await?;
+        for lane in &mut pass.lanes {
+            lane.merges = plan::merges(&lane.folder.files, &lane.exportable).into();
+        }
+        pass.write_all(halt).await?;
     }
-    pass.write_all(halt).await?;
 
-    let mut summary = Summary { destination: destination.to_string(), is_complete: true, tables: Vec::new() };
+    let mut summary = Summary { destination: destination.to_string(), is_complete: *has_cleaned, tables: Vec::new() };
     for lane in pass.lanes {
         summary.is_complete &= lane.first_unwritten().is_none();
         summary.tables.push(lane.close().await?);
@@ -88,20 +98,33 @@ impl<'a> Pass<'a> {
         let wanted = self.calendar.between(&table, &exportable, job.first_day, job.last_day).await?;
 
         let mut folder = Folder::list(destination, &table.name).await?;
-        let (manifest, removed_files) =
-            reconcile(job, self.source, &self.history, &table, &mut folder, final_end).await?;
+        let (manifest, cleanup) = survey(job, self.source, &self.history, &table, &mut folder, &exportable).await?;
         let due: RangeSet = manifest.owed.iter().chain([&wanted]).cloned().collect();
         let held = folder.blocks();
         let backlog = Backlog::new(due.within(&exportable).iter().flat_map(|run| held.missing(run)).collect());
         let summary = TableSummary {
             table: table.name.clone(),
-            removed_files,
             unconfirmed_blocks: reach.ready.end - final_end,
             unready_blocks: reach.stored.count_within(&(reach.ready.end..u64::MAX)),
             ..TableSummary::default()
         };
         let (merges, begun) = Default::default();
-        Ok(Lane { table: Arc::new(table), folder, manifest, exportable, wanted, backlog, merges, begun, summary })
+        let (table, cleanup) = (Arc::new(table), Some(cleanup));
+        Ok(Lane { table, folder, manifest, cleanup, exportable, wanted, backlog, merges, begun, summary })
+    }
+
+    /// Returns false after a halt.
+    async fn clean_all(&mut self, halt: &Halt) -> Result<bool> {
+        for Lane { table, folder, manifest, cleanup, summary, .. } in &mut self.lanes {
+            if let Some(due) = cleanup
+                && !due.carry_out(folder, manifest, &mut summary.removed_files, halt).await?
+            {
+                return Ok(false);
+            }
+            *cleanup = None;
+            folder.describe(table, manifest.format, &self.history.profile.name).await?;
+        }
+        Ok(true)
     }
 
     /// Leaves no upload open, however it ends.
@@ -166,8 +189,14 @@ impl<'a> Pass<'a> {
             if !self.source.still_has(&self.history, &lane.table, &part.blocks).await? {
                 return Err(ExportError::Overtaken(lane.table.name.clone()));
             }
-            // The old files go first. A kill here leaves a gap for the next run to fill, and never a row twice.
-            lane.folder.remove(&replaced).await
+            if !replaced.is_empty() {
+                // The old files go first, so that no row is there twice. A kill then leaves a gap, which the next
+                // run must fill whatever its dates. A halt would leave one too, and so has to wait.
+                lane.manifest.owe([&part.blocks]);
+                lane.folder.save(&lane.manifest).await?;
+                lane.folder.delete(&replaced, &Halt::default()).await?;
+            }
+            Ok(())
         };
         if let Err(error) = make_way.await {
             upload.abandon().await;
@@ -198,7 +227,7 @@ impl Lane<'_> {
         let mut settled = RangeSet::default();
         settled.insert(self.exportable.start..first_unwritten.unwrap_or(self.exportable.end));
         let owed: Vec<_> = self.manifest.owed.iter().flat_map(|run| settled.missing(run)).collect();
-        if owed != self.manifest.owed {
+        if self.cleanup.is_none() && owed != self.manifest.owed {
             self.folder.save(&Manifest { owed, ..self.manifest }).await?;
         }
         let beyond = self.folder.blocks().run_around(self.wanted.end).map_or(self.wanted.end, |run| run.end);

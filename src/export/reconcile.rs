@@ -1,28 +1,35 @@
 //! Before anything is added to a table's folder, holds it against the database and deletes what is stale.
 //!
 //! The manifest is saved on both sides of the deletions: first to say what is owed, and then to say that the unwinds are
-//! dealt with. A kill in between therefore only repeats them.
+//! dealt with. A kill or a halt in between therefore only repeats them.
 
 use super::{
-    ExportError, Job, Result,
-    folder::Folder,
+    ExportError, Halt, Job, Result,
+    folder::{File, Folder},
     manifest::{Anchor, Manifest},
     part::Part,
     source::{History, Source, Table},
 };
-use crate::chain::{Blocks, RangeSet};
+use crate::chain::{Blocks, RangeSet, Span};
 
 const EVERYTHING: Blocks = 0..u64::MAX;
 
-/// Returns the manifest that now holds, and how many files were deleted. Nothing from `final_end` on will be written.
-pub(super) async fn reconcile(
+/// What must change in a folder before anything is added to it.
+pub(super) struct Cleanup {
+    saved: Option<Manifest>,
+    doomed: Vec<Part>,
+}
+
+/// Changes nothing in the destination, but `folder` forgets the files that must go. Returns the manifest that holds once
+/// they have. Only the blocks in `exportable` can be written.
+pub(super) async fn survey(
     job: &Job,
     source: &Source,
     history: &History,
     table: &Table,
     folder: &mut Folder<'_>,
-    final_end: u64,
-) -> Result<(Manifest, usize)> {
+    exportable: &Blocks,
+) -> Result<(Manifest, Cleanup)> {
     let saved = folder.manifest().await?;
     let mut manifest = Manifest {
         format: job.format,
@@ -38,46 +45,78 @@ pub(super) async fn reconcile(
         Some(saved) => stale_blocks(source, table, saved, &manifest).await?,
         None => Err("has files but no manifest, so what they hold is unknown".into()),
     };
-    let has_dates = job.first_day.or(job.last_day).is_some();
-    let stale = match stale {
-        Ok(stale) => stale,
-        Err(_) if job.rewrites && !has_dates => RangeSet::from_iter([EVERYTHING]),
-        Err(conflict) => {
-            return Err(ExportError::Unsuitable(format!(
-                "{} {conflict}. Export to another place, or replace all of its files with --rewrite and no dates.",
-                folder.url()
-            )));
-        }
-    };
+    let is_stale = |part: &Part| stale.as_ref().is_ok_and(|stale| stale.count_within(&part.blocks) > 0);
+    let is_rewritten = |part: &Part| stale.is_err() || job.rewrites && is_asked_for(job, part);
+    let parts = folder.files.iter().map(|file| &file.part);
+    let rewritten = parts.filter(|part| is_rewritten(part) && !is_stale(part)).map(|part| part.blocks.clone());
+    if let Some(refusal) = refusal(job, stale.as_ref().err(), &rewritten.collect(), exportable) {
+        return Err(ExportError::Unsuitable(format!("{} {refusal}", folder.url())));
+    }
 
     let (mut doomed, mut kept_end) = (Vec::new(), 0);
-    for part in folder.files.iter().map(|file| &file.part) {
+    folder.files.retain(|File { part, .. }| {
         // Only a copy by hand, or an exporter that outlived its lock, can have left such a file.
         let is_intruder = part.format != job.format || part.blocks.start < kept_end;
-        if is_intruder || stale.count_within(&part.blocks) > 0 || job.rewrites && is_asked_for(job, part) {
+        let is_doomed = is_intruder || is_stale(part) || is_rewritten(part);
+        if is_doomed {
             doomed.push(part.clone());
         } else {
             kept_end = part.blocks.end;
         }
-    }
-    let earlier = saved.iter().flat_map(|saved| saved.owed.iter().cloned());
-    let owed: RangeSet = earlier.chain(doomed.iter().map(|part| part.blocks.clone())).collect();
-    manifest.owed = owed.runs().collect();
-    if let Some(saved) = &saved
-        && !doomed.is_empty()
-    {
-        folder.save(&Manifest { owed: manifest.owed.clone(), ..saved.clone() }).await?;
-    }
-    folder.remove(&doomed).await?;
-
-    if let Some(block) = kept_end.max(final_end).checked_sub(1) {
+        !is_doomed
+    });
+    manifest.owe(saved.iter().flat_map(|saved| &saved.owed).chain(doomed.iter().map(|part| &part.blocks)));
+    if let Some(block) = kept_end.max(exportable.end).checked_sub(1) {
         manifest.anchor = source.anchor_from(block).await?;
     }
-    folder.describe(table, job.format, &history.profile.name).await?;
-    if saved.as_ref() != Some(&manifest) || !doomed.is_empty() {
-        folder.save(&manifest).await?;
+    Ok((manifest, Cleanup { saved, doomed }))
+}
+
+impl Cleanup {
+    /// Counts the files in `removed`. Returns false after a halt, when `manifest` does not hold yet.
+    pub(super) async fn carry_out(
+        &self,
+        folder: &Folder<'_>,
+        manifest: &Manifest,
+        removed: &mut usize,
+        halt: &Halt,
+    ) -> Result<bool> {
+        let Self { saved, doomed } = self;
+        if let Some(saved) = saved
+            && !doomed.is_empty()
+        {
+            folder.save(&Manifest { owed: manifest.owed.clone(), ..saved.clone() }).await?;
+        }
+        *removed = folder.delete(doomed, halt).await?;
+        if *removed < doomed.len() {
+            return Ok(false);
+        }
+        if saved.as_ref() != Some(manifest) || !doomed.is_empty() {
+            folder.save(manifest).await?;
+        }
+        Ok(true)
     }
-    Ok((manifest, doomed.len()))
+}
+
+/// Why the folder must be left as it is. `rewritten` are the blocks that `--rewrite` deletes, or would have to.
+fn refusal(job: &Job, conflict: Option<&String>, rewritten: &RangeSet, exportable: &Blocks) -> Option<String> {
+    const NAMED: usize = 3;
+    let writable = RangeSet::from_iter([exportable.clone()]);
+    let lost: Vec<_> = rewritten.runs().flat_map(|run| writable.missing(&run)).collect();
+    if lost.is_empty() {
+        let replaces_all = job.rewrites && job.first_day.or(job.last_day).is_none();
+        let advice = "Export to another place, or replace all of its files with --rewrite and no dates.";
+        return conflict.filter(|_| !replaces_all).map(|conflict| format!("{conflict}. {advice}"));
+    }
+    let names: Vec<_> = lost.iter().take(NAMED).map(|run| Span(run).to_string()).collect();
+    Some(format!(
+        "{}has {}{}, which could not be written again: the schema has {} ready and final. \
+         Wait for the sync if it will bring them, export to another place, or delete those files yourself.",
+        conflict.map_or(String::new(), |conflict| format!("{conflict}. It also ")),
+        names.join(", "),
+        if lost.len() > NAMED { " and more" } else { "" },
+        Span(exportable),
+    ))
 }
 
 fn is_asked_for(job: &Job, part: &Part) -> bool {

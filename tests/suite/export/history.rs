@@ -6,23 +6,26 @@ fn fork_at(first: u64) -> SyntheticChain {
     chain().truncated(first).extended(LAST + 1, TRANSACTIONS, 7)
 }
 
+/// Starts `export`, and commits an unwind of block 30 while it is reading `logs`.
+async fn overtaken(it: &Fixture, export: Blockhaul) -> Running {
+    let unwinder = it.db.connect().await;
+    unwinder
+        .batch_execute("BEGIN; LOCK logs; INSERT INTO blockhaul_unwinds (blocks) VALUES ('[30,31)')")
+        .await
+        .unwrap();
+    let (running, waiting) = (export.start(), "SELECT FROM pg_locks WHERE relation = 'logs'::regclass AND NOT granted");
+    eventually("the export waits", async || !it.db.rows(waiting).await.is_empty()).await;
+    unwinder.batch_execute("COMMIT").await.unwrap();
+    running
+}
+
 #[tokio::test]
 async fn the_days_that_a_rollback_or_a_repair_touched_are_rewritten_and_no_others() {
     let it = Fixture::loaded().await;
     let export = |more: &str| it.jsonl(&format!("--tables logs {more}"));
     it.db.run("DELETE FROM logs WHERE block_number = 25").await;
 
-    // An unwind that commits while the table is being read.
-    let unwinder = it.db.connect().await;
-    unwinder
-        .batch_execute("BEGIN; LOCK logs; INSERT INTO blockhaul_unwinds (blocks) VALUES ('[30,31)')")
-        .await
-        .unwrap();
-    let (overtaken, waiting) =
-        (export("").start(), "SELECT FROM pg_locks WHERE relation = 'logs'::regclass AND NOT granted");
-    eventually("the export waits", async || !it.db.rows(waiting).await.is_empty()).await;
-    unwinder.batch_execute("COMMIT").await.unwrap();
-    overtaken.exits_with(1).await.says(&["removed or replaced while they were read"]);
+    overtaken(&it, export("")).await.exits_with(1).await.says(&["removed or replaced while they were read"]);
     assert_eq!(it.files("logs"), DAYS[..1]);
 
     export("").succeeds().await;
@@ -105,4 +108,39 @@ async fn events_without_blocks_are_dated_by_their_own_rows_and_follow_a_changed_
     sync("start_block = 30").succeeds().await;
     it.jsonl("").succeeds().await.says(&["4 files removed as stale"]);
     it.assert_has("erc20_transfer", "block_number >= 30").await;
+}
+
+#[tokio::test]
+async fn a_rewrite_deletes_nothing_if_any_of_it_could_not_be_written_again() {
+    let it = Fixture::loaded().await;
+    it.jsonl("").succeeds().await;
+    let before = files_in(it.out.path());
+    it.db.drop_schema().await;
+    it.sync(69).with("START_BLOCK", 20).succeeds().await;
+    let lost = ["blocks 0 to 19, blocks 70 to 79, which could not be written again"];
+    it.jsonl("").exits_with(2).await.says(&lost).never_says("--rewrite");
+    it.jsonl("--rewrite").exits_with(2).await.says(&lost);
+
+    it.sync(LAST).with("START_BLOCK", 20).succeeds().await;
+    it.jsonl("--rewrite").exits_with(2).await.says(&["has blocks 0 to 19, which"]);
+    assert_eq!(files_in(it.out.path()), before);
+
+    // One table's refusal spares those before it.
+    fs::remove_dir_all(it.path("blocks/dt=1970-01-01")).unwrap();
+    fs::remove_dir_all(it.path("blocks/dt=2024-02-27")).unwrap();
+    it.jsonl("--rewrite --tables blocks,logs").exits_with(2).await.says(&["logs has blocks 0 to 19"]);
+    assert_eq!(it.files("blocks"), DAYS[1..]);
+
+    it.jsonl("--rewrite --from-date 2024-02-28").succeeds().await.says(&["3 files removed"]);
+    assert_eq!(it.files("logs"), DAYS);
+}
+
+#[tokio::test]
+async fn following_rewrites_only_once_though_its_first_pass_is_overtaken() {
+    let it = Fixture::loaded().await;
+    it.jsonl("--tables logs").succeeds().await;
+    let following = overtaken(&it, it.jsonl("--tables logs --rewrite --follow --interval 0.05s")).await;
+    following.wait_until_it_says("resumes at block 80").await;
+    following.stop().await.says(&["changed while it was read", "blocks 20 to 79"]);
+    it.assert_has("logs", "true").await;
 }

@@ -2,6 +2,7 @@
 
 use axum::{Router, body::Bytes};
 use blockhaul::synthetic;
+use nix::sys::signal::Signal;
 use tokio::{sync::mpsc, time::Instant};
 
 use super::*;
@@ -59,6 +60,38 @@ async fn dates_choose_whole_days_and_following_merges_a_days_files_once_it_is_ov
     following.stop().await.says(&["files merged"]);
     assert_eq!(it.files("logs")[..3], DAYS[..3]);
     it.assert_has("logs", "block_number < 77").await;
+}
+
+#[tokio::test]
+async fn a_day_whose_merge_failed_is_written_again_whatever_the_dates() {
+    let it = Fixture::loaded().await;
+    for confirmations in [30, 25] {
+        it.jsonl(&format!("--tables logs --confirmations {confirmations}")).succeeds().await;
+    }
+    let in_the_way = it.path("logs/dt=2024-02-29/000000000040-000000000054.jsonl");
+    fs::create_dir(&in_the_way).unwrap();
+    let today = || it.jsonl("--tables logs --from-date 2024-03-01");
+    today().exits_with(1).await.says(&["cannot write"]);
+    assert_eq!(it.files("logs"), [DAYS[0], DAYS[1], DAYS[3]]);
+
+    fs::remove_dir(in_the_way).unwrap();
+    today().succeeds().await.says(&["blocks 40 to 54"]);
+    it.assert_has("logs", "block_number NOT BETWEEN 55 AND 59").await;
+}
+
+#[tokio::test]
+async fn a_rewrite_that_is_cut_short_names_the_command_that_goes_on() {
+    let it = Fixture::loaded().await;
+    it.jsonl("--tables logs").succeeds().await;
+    let proxy = Proxy::to(&it.db.server).await;
+    let tripped = proxy.trip_at("COPY (SELECT", 2);
+    let running = it.jsonl("--tables logs --writers 1 --rewrite").with("DATABASE_URL", &proxy.url).start();
+    let _hung = tripped.await;
+    running.signal(Signal::SIGTERM);
+    let said = running.exits_with(1).await;
+    said.says(&["interrupted; the same command without --rewrite goes on"]).never_says("the same command goes on");
+    it.jsonl("--tables logs").succeeds().await.says(&["blocks 20 to 79"]);
+    it.assert_has("logs", "true").await;
 }
 
 #[tokio::test]
