@@ -3,13 +3,15 @@
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
 
 use object_store::{
-    ObjectStore, RetryConfig,
+    ClientConfigKey, ObjectStore, RetryConfig,
     aws::{AmazonS3Builder, AmazonS3ConfigKey},
-    gcp::GoogleCloudStorageBuilder,
+    gcp::{GoogleCloudStorageBuilder, GoogleConfigKey},
     path::Path,
 };
 
 const FORMS: &str = "expected a folder, s3://bucket/prefix or gs://bucket/prefix";
+/// A retry bears the first try's signature and token, which do not last.
+const LONGEST_RETRYING: Duration = Duration::from_secs(300);
 const AWS_KEYS: [&str; 2] = ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"];
 const GOOGLE_KEYS: [&str; 4] = [
     "GOOGLE_APPLICATION_CREDENTIALS",
@@ -87,8 +89,8 @@ impl Bucket {
         format!("{scheme}://{}/{path}", self.name)
     }
 
-    /// Asks nothing of the network yet.
-    pub(super) fn store(&self, access: &Access) -> Result<Arc<dyn ObjectStore>, String> {
+    /// Asks nothing of the network yet. `timeout` is for a whole request, with the sending of its body.
+    pub(super) fn store(&self, access: &Access, timeout: Duration) -> Result<Arc<dyn ObjectStore>, String> {
         let has = |name: &&str| access.variables.contains_key(*name);
         let (has_key, wanted) = match self.cloud {
             Cloud::Amazon => (AWS_KEYS.iter().all(has), AWS_KEYS.join(" and ")),
@@ -98,12 +100,18 @@ impl Bucket {
         if !has_key && !access.uses_ambient_credentials {
             return Err(format!("set {wanted}, or EXPORT_AMBIENT_CREDENTIALS=true to use the machine's own role"));
         }
-        let retry = RetryConfig { max_retries: 5, retry_timeout: Duration::from_secs(60), ..RetryConfig::default() };
+        let retry_timeout = LONGEST_RETRYING.min(2 * timeout);
+        let retry = RetryConfig { max_retries: 5, retry_timeout, ..RetryConfig::default() };
+        let (limit, timeout) = (ClientConfigKey::Timeout, format!("{}s", timeout.as_secs()));
         let built: object_store::Result<Arc<dyn ObjectStore>> = match self.cloud {
-            Cloud::Amazon => amazon(access)?.with_bucket_name(&self.name).with_retry(retry).build().map(shared),
+            Cloud::Amazon => {
+                let builder = AmazonS3Builder::new().with_config(AmazonS3ConfigKey::Client(limit), timeout);
+                amazon(builder, access)?.with_bucket_name(&self.name).with_retry(retry).build().map(shared)
+            }
             Cloud::Google => {
                 let configure = |builder: GoogleCloudStorageBuilder, (key, value)| builder.with_config(key, value);
-                let builder = access.options("GOOGLE_").fold(GoogleCloudStorageBuilder::new(), configure);
+                let builder = GoogleCloudStorageBuilder::new().with_config(GoogleConfigKey::Client(limit), timeout);
+                let builder = access.options("GOOGLE_").fold(builder, configure);
                 builder.with_bucket_name(&self.name).with_retry(retry).build().map(shared)
             }
         };
@@ -115,8 +123,7 @@ fn shared(store: impl ObjectStore) -> Arc<dyn ObjectStore> {
     Arc::new(store)
 }
 
-fn amazon(access: &Access) -> Result<AmazonS3Builder, String> {
-    let mut builder = AmazonS3Builder::new();
+fn amazon(mut builder: AmazonS3Builder, access: &Access) -> Result<AmazonS3Builder, String> {
     for (name, value) in access.variables.iter().filter(|(name, _)| name.starts_with("AWS_")) {
         let Ok(key) = name.to_lowercase().parse::<AmazonS3ConfigKey>() else { continue };
         if value.contains(char::is_control) || name.contains("REGION") && value.contains([' ', '/']) {
@@ -158,7 +165,7 @@ mod tests {
     fn no_client_is_made_without_a_key_unless_that_is_asked_for() {
         for (url, variable) in [("s3://lake/raw", AWS_KEYS[0]), ("gs://lake", GOOGLE_KEYS[0])] {
             let Ok(Location::Bucket(bucket)) = Location::parse(url) else { panic!("{url}") };
-            assert!(bucket.store(&Access::default()).unwrap_err().contains(variable));
+            assert!(bucket.store(&Access::default(), Duration::from_secs(1)).unwrap_err().contains(variable));
         }
     }
 

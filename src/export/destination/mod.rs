@@ -3,7 +3,7 @@
 mod location;
 mod lock;
 
-use std::{fmt, fs, io, sync::Arc};
+use std::{fmt, fs, io, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use futures::TryStreamExt;
@@ -20,9 +20,14 @@ const LOCK: &str = "_blockhaul/lock";
 const STAGING: &str = "_blockhaul/staging";
 const UPLOAD_PART: usize = 8 << 20;
 const PARTS_IN_FLIGHT: usize = 2;
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
+/// The parts of all writers share the uplink: those of eight get through in this time at 0.6 Mbit/s.
+const UPLOAD_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 
 pub(super) struct Destination {
     store: Arc<dyn ObjectStore>,
+    /// The same store, with more patience.
+    uploads: Arc<dyn ObjectStore>,
     root: Path,
     url: String,
     access: Access,
@@ -31,25 +36,26 @@ pub(super) struct Destination {
 
 impl Destination {
     pub(super) async fn open(location: &Location, access: &Access, chain: &str) -> Result<Self> {
-        let (store, root, url, lock) = match location {
+        let (uploads, store, root, url, lock) = match location {
             Location::Folder(folder) => {
                 let folder = std::path::absolute(folder.join(chain)).unwrap_or_else(|_| folder.join(chain));
                 let url = folder.display().to_string();
                 let (store, lock) = open_folder(&folder).map_err(|error| failure("write to", &url, access, &error))?;
-                (store, Path::default(), url, lock)
+                (Arc::clone(&store), store, Path::default(), url, lock)
             }
             Location::Bucket(bucket) => {
                 let root = bucket.prefix.clone().join(chain);
                 let url = bucket.url_of(&root);
                 let unusable = |reason| ExportError::Unsuitable(format!("cannot use {url}: {reason}"));
-                let store = bucket.store(access).map_err(unusable)?;
+                let store = bucket.store(access, REQUEST_TIMEOUT).map_err(unusable)?;
+                let uploads = bucket.store(access, UPLOAD_TIMEOUT).map_err(unusable)?;
                 let lock = Lock::of_object(Arc::clone(&store), below(&root, LOCK)).await;
                 let lock = lock.map_err(|error| failure("write to", &url, access, &error))?;
-                (store, root, url, lock)
+                (uploads, store, root, url, lock)
             }
         };
         let lock = lock.ok_or_else(|| ExportError::Busy(url.clone()))?;
-        Ok(Self { store, root, url, access: access.clone(), lock })
+        Ok(Self { store, uploads, root, url, access: access.clone(), lock })
     }
 
     pub(super) fn url_of(&self, name: &str) -> String {
@@ -89,7 +95,7 @@ impl Destination {
         let is_on_disk = matches!(self.lock, Lock::File { .. });
         let staged = is_on_disk.then(|| below(&self.root, &format!("{STAGING}/{:016x}", fastrand::u64(..))));
         let path = staged.clone().unwrap_or_else(|| below(&self.root, name));
-        let writer = BufWriter::with_capacity(Arc::clone(&self.store), path, UPLOAD_PART);
+        let writer = BufWriter::with_capacity(Arc::clone(&self.uploads), path, UPLOAD_PART);
         let writer = writer.with_max_concurrency(PARTS_IN_FLIGHT);
         Upload { destination: Arc::clone(self), name: name.into(), staged, writer }
     }
@@ -166,5 +172,41 @@ impl Upload {
     /// Frees the parts that a bucket would go on charging for.
     pub(super) async fn abandon(mut self) {
         let _never_visible_anyway = self.writer.abort().await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use axum::{
+        Router,
+        http::{Method, StatusCode, Uri},
+    };
+    use tokio::time;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn an_upload_may_take_minutes() {
+        let bucket = Router::new().fallback(async |method: Method, uri: Uri, _body: Bytes| {
+            if uri.path().ends_with("slow") {
+                time::pause();
+                time::advance(Duration::from_secs(600)).await;
+                time::resume();
+                time::sleep(Duration::from_millis(20)).await;
+            }
+            (if method == Method::PUT { StatusCode::OK } else { StatusCode::NOT_FOUND }, [("etag", "1")])
+        });
+        let (endpoint, _server) = crate::synthetic::serve(bucket).await.unwrap();
+        let variables = [
+            ("AWS_ENDPOINT_URL", &*endpoint.to_string()),
+            ("AWS_ACCESS_KEY_ID", "id"),
+            ("AWS_SECRET_ACCESS_KEY", "key"),
+        ]
+        .map(|(name, value)| (name.into(), value.into()));
+        let access = Access { variables: variables.into(), ..Access::default() };
+        let destination = Destination::open(&Location::parse("s3://lake").unwrap(), &access, "chain").await.unwrap();
+        let mut upload = Arc::new(destination).upload("slow");
+        upload.append(vec![1]).await.unwrap();
+        assert_eq!(upload.publish().await.map_err(|error| error.to_string()), Ok(()));
     }
 }

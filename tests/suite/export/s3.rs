@@ -1,6 +1,6 @@
 //! A real S3 server, on loopback. `SEAWEEDFS` names its program, `weed`.
 
-use std::process::Stdio;
+use std::{process::Stdio, time::Duration};
 
 use futures::TryStreamExt;
 use object_store::{ObjectStore, ObjectStoreExt, aws::AmazonS3Builder};
@@ -87,7 +87,12 @@ async fn a_bucket_gets_the_same_files_as_a_folder_through_a_kill_and_a_rollback(
     let _hung = tripped.await;
     export("").exits_with(1).await.says(&["another export is writing to"]);
     running.kill().await;
-    export("").succeeds().await.says(&["the destination is locked", "blocks 20 to 79"]).never_says(SECRET);
+    // No run is long enough to wait the lease out by itself.
+    let lapsed = tokio::time::sleep(Duration::from_secs(32));
+    export("--deadline 4s").exits_with(1).await.says(&["waiting for the destination's lock"]);
+    lapsed.await;
+    export("--deadline 10s --to-date 2024-02-27").succeeds().await.never_says("is locked");
+    export("").succeeds().await.says(&["blocks 20 to 79"]).never_says(SECRET);
     assert_same().await;
 
     it.db.blockhaul(&["rollback", "--block", "49", "--yes"]).succeeds().await;
