@@ -104,21 +104,25 @@ impl<'a> Calendar<'a> {
     }
 
     async fn first_block(&self, rows: &Rows, blocks: &Blocks, condition: &str) -> Result<Option<u64>> {
-        let (block, within) = (rows.block, rows.within(blocks));
-        let query = format!("SELECT {block}::int8 {within} AND {condition} ORDER BY {block} LIMIT 1");
+        let query = first_row(rows, blocks, condition, "");
         Ok(self.source.client.query_typed(&query, &[]).await?.first().map(|row| number_at(row, 0)))
     }
 
     /// The first of `blocks` whose time is known. Skipped heights have none, nor have most blocks where `blocks` is empty.
     async fn first_dated(&self, table: &Table, blocks: &Blocks) -> Result<Option<(u64, NaiveDate)>> {
         let (clock, time) = &table.clock;
-        let (block, within) = (clock.block, clock.within(blocks));
-        let query =
-            format!("SELECT {block}::int8, floor(extract(epoch FROM {time}))::int8 {within} ORDER BY {block} LIMIT 1");
+        let query = first_row(clock, blocks, "true", &format!(", floor(extract(epoch FROM {time}))::int8"));
         let rows = self.source.client.query_typed(&query, &[]).await?;
         let dated = |row: &tokio_postgres::Row| {
             Some((number_at(row, 0), DateTime::from_timestamp(row.get::<_, Option<_>>(1)?, 0)?.date_naive()))
         };
         Ok(rows.first().and_then(dated))
     }
+}
+
+/// Selects the block of the first row that meets `condition`, and then `more_columns`.
+fn first_row(rows: &Rows, blocks: &Blocks, condition: &str, more_columns: &str) -> String {
+    let (block, within) = (rows.block, rows.within(blocks));
+    // Without the alias, ORDER BY would mean the cast, by which no index of an `integer` column is ordered.
+    format!("SELECT {block}::int8 AS widened{more_columns} {within} AND {condition} ORDER BY {block} LIMIT 1")
 }

@@ -71,7 +71,7 @@ impl Source {
         let mut candidates: Vec<_> = self.chain.selection.names().into_iter().map(own).collect();
         for row in self.client.query(include_str!("sql/makers.sql"), &[]).await? {
             let (name, maker): (String, _) =
-                (row.get(0), row.get::<_, Option<_>>(1).map_or(Maker::Decoder, Maker::Handler));
+                (row.get(0), row.get::<_, Option<_>>(1).map_or(Maker::Decoder, Maker::Handlers));
             // A handler's SQL may also name tables that it only reads.
             let is_taken = TABLES.iter().any(|table| table.name == name) || candidates.iter().any(|c| c.name == name);
             if !is_taken {

@@ -34,10 +34,10 @@ impl Source {
                     (is_same && state.is_indexed).then(|| end_in(&state.loaded, start))
                 })
             }
-            Maker::Handler(name) => {
+            Maker::Handlers(names) => {
                 let states = store::handler_states(&self.client, schema).await?;
-                let state = states.into_iter().find(|state| state.name == *name);
-                state.map(|state| state.next_block.min(state.leftover_from.unwrap_or(u64::MAX)))
+                let states = states.into_iter().filter(|state| names.contains(&state.name));
+                states.map(|state| state.next_block.min(state.leftover_from.unwrap_or(u64::MAX))).min()
             }
         };
         // Last, since on Citus it waits until the shards show all that the coordinator has said so far.

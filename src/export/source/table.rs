@@ -30,7 +30,8 @@ pub(in crate::export) struct Table {
 pub(super) enum Maker {
     Chain,
     Decoder,
-    Handler(String),
+    /// All that may write the table.
+    Handlers(Vec<String>),
 }
 
 /// A relation whose rows bear block numbers.
