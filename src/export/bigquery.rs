@@ -32,7 +32,9 @@ pub(super) fn ddl(table: &Table, format: Format, dataset: &str, url: &str) -> St
         if column.is_list { format!("  {name} ARRAY<{element}>") } else { format!("  {name} {element}") }
     };
     let options = match format {
-        Format::Parquet => "format = 'PARQUET',\n  enable_list_inference = true",
+        Format::Parquet => {
+            "format = 'PARQUET',\n  enable_list_inference = true,\n  decimal_target_types = ['NUMERIC', 'BIGNUMERIC']"
+        }
         Format::Jsonl => "format = 'NEWLINE_DELIMITED_JSON'",
     };
     let note = match url.starts_with("gs://") {

@@ -13,21 +13,27 @@ use crate::export::{
 const BATCH: usize = 4 << 20;
 
 pub(super) struct Jsonl {
-    /// Each column's kind, and what goes before its value.
+    /// Each column's kind, and its key with the colon.
     columns: Vec<(Kind, Vec<u8>)>,
+    is_in_row: bool,
     is_in_list: bool,
     out: Vec<u8>,
 }
 
 impl Jsonl {
     pub(super) fn new(columns: &[Column]) -> Self {
-        let describe = |(index, column): (usize, &Column)| {
-            let mut key = vec![if index == 0 { b'{' } else { b',' }];
+        let describe = |column: &Column| {
+            let mut key = Vec::new();
             put(&mut key, &column.name);
             key.push(b':');
             (column.kind, key)
         };
-        Self { columns: columns.iter().enumerate().map(describe).collect(), is_in_list: false, out: Vec::new() }
+        Self { columns: columns.iter().map(describe).collect(), is_in_row: false, is_in_list: false, out: Vec::new() }
+    }
+
+    fn put_key(&mut self, column: usize) {
+        self.out.push(if std::mem::replace(&mut self.is_in_row, true) { b',' } else { b'{' });
+        self.out.extend_from_slice(&self.columns[column].1);
     }
 }
 
@@ -37,12 +43,17 @@ fn put(out: &mut Vec<u8>, value: &(impl Serialize + ?Sized)) {
 
 impl Sink for Jsonl {
     fn value(&mut self, column: usize, value: Value<'_>) {
-        let ((kind, key), out) = (&self.columns[column], &mut self.out);
+        let kind = self.columns[column].0;
         if !self.is_in_list {
-            out.extend_from_slice(key);
-        } else if out.last() != Some(&b'[') {
-            out.push(b',');
+            // BigQuery would take `null` for JSON's null, which a `jsonb` can hold too.
+            if matches!((kind, value), (Kind::Json, Value::Null)) {
+                return;
+            }
+            self.put_key(column);
+        } else if self.out.last() != Some(&b'[') {
+            self.out.push(b',');
         }
+        let out = &mut self.out;
         match value {
             Value::Null => out.extend_from_slice(b"null"),
             Value::Boolean(truth) => put(out, &truth),
@@ -64,7 +75,7 @@ impl Sink for Jsonl {
     }
 
     fn begin_list(&mut self, column: usize) {
-        self.out.extend_from_slice(&self.columns[column].1);
+        self.put_key(column);
         self.out.push(b'[');
         self.is_in_list = true;
     }
@@ -76,6 +87,7 @@ impl Sink for Jsonl {
 
     fn end_row(&mut self) {
         self.out.extend_from_slice(b"}\n");
+        self.is_in_row = false;
     }
 }
 
@@ -90,5 +102,24 @@ impl Encoder for Jsonl {
 
     fn finish(&mut self) -> Result<Vec<u8>> {
         self.flush()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio_postgres::types::Type;
+
+    use super::*;
+
+    #[test]
+    fn a_null_jsonb_has_no_key_but_a_json_null_has() {
+        let columns = [("extra", Type::JSONB), ("n", Type::INT8)];
+        let mut jsonl = Jsonl::new(&columns.map(|(name, kind)| Column::new(name.into(), kind.oid(), -1)));
+        for extra in [Value::Null, Value::Bytes(b"null")] {
+            jsonl.value(0, extra);
+            jsonl.value(1, Value::Null);
+            jsonl.end_row();
+        }
+        assert_eq!(jsonl.finish().unwrap(), b"{\"n\":null}\n{\"extra\":null,\"n\":null}\n");
     }
 }

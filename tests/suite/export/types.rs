@@ -37,6 +37,8 @@ async fn every_value_is_exact_unless_an_override_says_otherwise_and_one_folder_h
 
     let types = "bytea=string, *.hash=binary, transactions.value=decimal, *.nonce=string, transactions.nonce=int64";
     typed("--tables transactions", types).succeeds().await;
+    let ddl = fs::read_to_string(it.path("_bigquery/transactions.sql")).unwrap();
+    assert!(ddl.contains("`value` BIGNUMERIC") && ddl.contains("decimal_target_types = ['NUMERIC', 'BIGNUMERIC']"));
     let file = fs::File::open(files_in(&it.path("transactions")).into_values().next().unwrap()).unwrap();
     let row = SerializedFileReader::new(file).unwrap().get_row_iter(None).unwrap().next().unwrap().unwrap();
     let shown = |name: &str| row.get_column_iter().find(|(column, _)| *column == name).unwrap().1.to_string();
@@ -48,4 +50,26 @@ async fn every_value_is_exact_unless_an_override_says_otherwise_and_one_folder_h
         [first.nonce.to_string(), first.value.to_string()]
     );
     it.export("--tables transactions").exits_with(2).await.says(&["has other columns", "EXPORT_TYPES"]);
+}
+
+#[tokio::test]
+async fn a_handlers_table_follows_its_configured_handlers_and_is_searched_through_its_index() {
+    let it = Fixture::new().await;
+    with_odd_table(it.sync(LAST), "").succeeds().await;
+    it.db
+        .run(
+            "INSERT INTO blockhaul_handlers (name, inputs, next_block, owes_unwind, tables, is_configured, has_caught_up)
+             VALUES ('former', '{}', 10, false, '{odd}', false, false), ('slow', '{}', 60, false, '{odd}', true, false);
+             TRUNCATE odd;
+             ALTER TABLE odd ALTER block_number TYPE integer;
+             INSERT INTO odd (block_number) SELECT n / 100 FROM generate_series(100, 7999) AS n;
+             CREATE INDEX odd_blocks ON odd (block_number)",
+        )
+        .await;
+    it.jsonl("--tables odd").succeeds().await.says(&["5,900 rows", "resumes at block 60"]);
+
+    let query = "SELECT pg_stat_get_tuples_returned('odd_blocks'::regclass)";
+    let entries_read = async || it.db.rows(query).await[0].parse::<u64>().unwrap();
+    eventually("the reads are counted", async || entries_read().await > 5900).await;
+    assert!(entries_read().await < 7000);
 }
