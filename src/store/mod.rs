@@ -2,6 +2,7 @@
 
 mod chain_state;
 mod citus;
+mod claim;
 pub mod connection;
 mod crew;
 mod ddl;
@@ -28,6 +29,7 @@ mod write;
 
 pub use chain_state::{ChainState, Phase, Start};
 pub use citus::{Placement, Watch};
+pub use claim::Claim;
 pub use crew::{Admission, Plan, Task, TaskKind};
 pub use derived::{TableState, table_states};
 pub use error::StoreError;
@@ -41,7 +43,7 @@ pub use names::SchemaName;
 pub(crate) use names::{literal, quote};
 pub use partitions::{Hooks, Partition, PartitionState, hooks};
 pub use reader::{Extent, Overview, Reader, Scan};
-pub use session::{Claim, Session};
+pub use session::Session;
 pub use write::{Batch, Commit, Replacement, Target};
 
 pub type Result<T> = std::result::Result<T, StoreError>;

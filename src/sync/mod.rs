@@ -3,6 +3,7 @@
 //! Recovery is the normal start. Whatever ends a session, the next one reads the ledger and does what is missing.
 
 mod backfill;
+mod course;
 mod crew;
 mod error;
 mod estimate;

@@ -1,29 +1,26 @@
 //! Runs sessions until the job is done: a new one after each failure that may pass.
 
+mod opening;
+
 use std::{sync::Arc, time::Duration};
 
+use opening::Opened;
 use tokio::time::{Instant, timeout};
 
 use super::{
-    Context, Job, Result, SyncError, backfill,
-    crew::{self, Role},
-    fast::{self, Loaded},
-    handlers, lookout, maintenance,
+    Context, Job, Result, SyncError,
+    course::Ending,
+    crew::Role,
+    fast, lookout,
     mend::BrokenLinks,
-    reorg, rules,
     survey::{self, Heights},
-    traceable,
 };
 use crate::{
     chain::{RangeSet, Span},
-    dataset::derived::DerivedTable,
     observe::{Progress, Stage},
     runtime::{Backoff, Throttled},
     source::Source,
-    store::{
-        ChainState, Claim, Hooks, IndexPlan, Inventory, Ledger, Phase, Plan, Session, Start, StoreError, WriterLock,
-        connection::Database,
-    },
+    store::{Ledger, Session, Start, StoreError, WriterLock, connection::Database},
 };
 
 const RECONNECT: Backoff = Backoff { first: Duration::from_millis(50), longest: Duration::from_secs(5) };
@@ -54,23 +51,6 @@ pub struct Supervisor<'a> {
     lease: Option<Duration>,
     /// From then on, a server that is away is expected back.
     has_connected: bool,
-}
-
-/// How a session ended that did not fail.
-enum Ending {
-    Done,
-    /// Its crew has no more to do. One of the workers will get the schema to itself.
-    CrewEnded,
-    /// Another process follows the tip in what this one wanted.
-    Relieved(Inventory),
-}
-
-struct Opened {
-    session: Arc<Session>,
-    indexes: IndexPlan,
-    hooks: Hooks,
-    start: Start,
-    phase: Phase,
 }
 
 impl<'a> Supervisor<'a> {
@@ -115,13 +95,11 @@ impl<'a> Supervisor<'a> {
         }
         let mut ledger = None;
         if let Some(session) = current {
-            ledger = timeout(PARTING, async {
+            let parting = async {
                 part(&session).await;
                 session.ledger().await.ok()
-            })
-            .await
-            .ok()
-            .flatten();
+            };
+            ledger = timeout(PARTING, parting).await.ok().flatten();
         }
         ended.map(|outcome| Outcome { held: outcome.held.or(self.start.zip(ledger)), ..outcome })
     }
@@ -229,97 +207,6 @@ impl<'a> Supervisor<'a> {
             },
         }
     }
-
-    async fn enter(&mut self, database: &Database) -> Result<(Claim, Role)> {
-        let Some(lease) = self.lease else {
-            return Ok((Claim::take(database, &self.lock).await?, Role::Alone { broken_link: None }));
-        };
-        // A worker whose node is away would only stand in the others' way.
-        self.source.latest().await?;
-        let claim = Claim::leased(database, &self.lock, lease).await?;
-        self.has_connected = true;
-        let role = crew::find_role(&claim, self.job, self.heights, self.progress).await?;
-        Ok((claim, role))
-    }
-
-    /// Makes every check first, so that a refusal leaves the database untouched.
-    async fn open(&mut self, claim: Claim, database: &Database) -> Result<Opened> {
-        let held = claim.inventory().await?;
-        if let Some(held) = held.as_ref().filter(|_| self.lease.is_some()) {
-            self.heights = self.heights.reaching_over(self.job, held);
-        }
-        let Self { job, source, heights, .. } = &*self;
-        let genesis = if held.is_some() { claim.genesis().await? } else { None };
-        let traced = if job.has_traces() { claim.loaded(DerivedTable::TRACES).await? } else { RangeSet::default() };
-        let hooks = claim.hooks(&job.derived_names()).await?;
-        survey::check_hooks(job, hooks)?;
-        let survey = async {
-            if let Some(start) = self.start {
-                return Ok((start, source.verdicts().unwrap_or_default()));
-            }
-            if let Some(held) = &held {
-                survey::check_same_chain(job, source, *heights, held, genesis).await?;
-            }
-            // First, since the search for the oldest block verifies those it looks at.
-            let probe = rules::settle(job, source, heights.tip, held.as_ref()).await?;
-            let start = survey::start(job, source, *heights, held.as_ref()).await?;
-            Ok::<_, SyncError>((traceable::start(job, source, *heights, held.as_ref(), &traced, start).await?, probe))
-        };
-        let ((start, probe), indexes) =
-            tokio::try_join!(survey, async { Ok(claim.index_plan(&job.index_ddl).await?) })?;
-        let session = claim.into_session(source.profile().id, job.selection, start, self.writers).await?;
-        let session = Arc::new(session.reporting_to(self.progress.metrics()).with_handlers(job.handlers.clone()));
-        if probe != held.as_ref().map(|held| held.chain.probe).unwrap_or_default() {
-            session.record_verdicts(probe).await?;
-        }
-        // A reconnect must not set a replay back to its start.
-        let replayed = if self.start.is_none() { job.replayed.as_slice() } else { &[] };
-        session.register_tables(&job.derived, job.selection, start.block).await?;
-        session.register_handlers(&job.derived, job.selection, start.block, replayed).await?;
-        let stored = held.as_ref().map(|held| held.ledger.stored()).unwrap_or_default();
-        self.opened(database, start, stored);
-        Ok(Opened { session, indexes, hooks, start, phase: held.map_or(Phase::Loading, |held| held.chain.phase) })
-    }
-
-    /// Takes the range and the rules from the worker that prepared the schema.
-    async fn open_as_member(
-        &mut self,
-        claim: Claim,
-        plan: &Plan,
-        held: &Inventory,
-        database: &Database,
-    ) -> Result<Opened> {
-        let (job, source, ChainState { start, probe, phase, .. }) = (self.job, &self.source, held.chain);
-        crew::check_terms(job, start.block, plan)?;
-        source.adopt(probe);
-        let (hooks, indexes) = (claim.hooks(&job.derived_names()).await?, claim.index_plan(&job.index_ddl).await?);
-        let session = Arc::new(claim.into_member(plan, self.writers).await?.reporting_to(self.progress.metrics()));
-        self.heights.fast_end = plan.blocks.end;
-        self.opened(database, start, held.ledger.stored());
-        Ok(Opened { session, indexes, hooks, start, phase })
-    }
-
-    fn opened(&mut self, database: &Database, start: Start, stored: RangeSet) {
-        self.has_connected = true;
-        self.progress.aim(start.block..self.heights.fast_end, stored.clone());
-        if self.start.is_some() {
-            return;
-        }
-        let Self { job, source, .. } = &*self;
-        tracing::info!(
-            "chain id {} from {}, into schema {} of {database}",
-            source.profile().id,
-            source.name(),
-            job.schema
-        );
-        if start.is_pruned {
-            tracing::warn!(
-                "the source is pruned: the data starts at block {}, not at the chain's beginning",
-                start.block
-            );
-        }
-        (self.start, self.stored_before) = (Some(start), stored);
-    }
 }
 
 async fn leave(current: &mut Option<Arc<Session>>) {
@@ -331,49 +218,4 @@ async fn leave(current: &mut Option<Arc<Session>>) {
 async fn part(session: &Session) {
     session.close().await;
     let _expires_anyway = session.stop_beating().await;
-}
-
-impl Context<'_> {
-    async fn work(&self, mut phase: Phase, heights: Heights) -> Result<Ending> {
-        // Blocks can be replaced only in finished tables, so after an interrupted load the check waits for those.
-        let is_resumed = phase != Phase::Indexed && self.session.ledger().await?.tip().is_some();
-        if phase == Phase::Indexed {
-            reorg::handle(self).await?;
-        }
-        if let Some(settings) = self.job.fast_sync {
-            match fast::load(self, settings, self.start..heights.fast_end, phase).await? {
-                Loaded::Whole(reached) => phase = reached,
-                Loaded::Shared => return Ok(Ending::CrewEnded),
-            }
-        }
-        self.finish_tables(phase).await?;
-        if is_resumed && reorg::handle(self).await? {
-            return Box::pin(self.work(Phase::Indexed, heights)).await;
-        }
-        if !self.job.is_fast_sync_only() {
-            maintenance::follow(self).await?;
-        }
-        self.progress.enter(Stage::Indexing);
-        backfill::complete(self, None).await?;
-        handlers::run(self, None).await?;
-        Ok(Ending::Done)
-    }
-
-    pub(super) async fn finish_tables(&self, phase: Phase) -> Result<Phase> {
-        self.progress.enter(Stage::Indexing);
-        self.session.finish_tables(&self.indexes, phase).await?;
-        // Later, that is done beside the tip.
-        if phase != Phase::Indexed {
-            backfill::index_whole_tables(self).await?;
-        }
-        if let Some(limit) = self.session.short_lock_limit().await? {
-            tracing::warn!(
-                "max_locks_per_transaction is {limit}: raise it to 1024, or queries over this many partitions may fail"
-            );
-        }
-        if phase != Phase::Indexed {
-            tracing::info!("the tables have their keys, indexes and statistics");
-        }
-        Ok(Phase::Indexed)
-    }
 }
