@@ -21,6 +21,7 @@ use crate::{
 const PARTITION: u64 = 1000;
 /// Between the first partition and the last, since at the ends loading and sealing do not overlap.
 const MEASURED: u64 = 20 * PARTITION;
+const TENTH: u64 = MEASURED / 10;
 const BLOCKS: u64 = MEASURED + 2 * PARTITION;
 const LAST: u64 = BLOCKS - PARTITION;
 
@@ -38,13 +39,17 @@ impl Course {
     }
 
     fn curve(&self, name: &'static str) -> Curve {
-        let point = |start| ((start + PARTITION) as f64, self.rate(start..start + PARTITION));
-        Curve { name, points: (PARTITION..LAST).step_by(PARTITION as usize).map(point).collect() }
+        let point = |start| ((start + TENTH / 2) as f64, self.rate(start..start + TENTH));
+        Curve { name, points: (PARTITION..LAST).step_by(TENTH as usize).map(point).collect() }
     }
 
     fn summary(&self) -> String {
-        let (first, last) = (self.rate(PARTITION..PARTITION + MEASURED / 10), self.rate(LAST - MEASURED / 10..LAST));
-        format!("{:.1} s, first tenth {first:.0} blocks/s, last {last:.0}, peak {} MB", self.seconds, self.peak)
+        let (first, last) = (self.rate(PARTITION..PARTITION + TENTH), self.rate(LAST - TENTH..LAST));
+        let each: Vec<_> = self.curve("").points.iter().map(|point| point.1.round()).collect();
+        format!(
+            "{:.1} s, first tenth {first:.0} blocks/s, last {last:.0} {each:?}, peak {} MB",
+            self.seconds, self.peak
+        )
     }
 }
 

@@ -19,6 +19,11 @@ pub fn is_saturated() -> bool {
     WAITING.load(Relaxed) >= cores()
 }
 
+/// Whether so many are queued that they only take memory.
+pub fn is_overloaded() -> bool {
+    WAITING.load(Relaxed) >= 3 * cores()
+}
+
 pub fn cores() -> usize {
     rayon::current_num_threads()
 }

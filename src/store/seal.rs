@@ -150,7 +150,7 @@ impl Session {
     }
 
     /// For statements that block no reader, and that cannot run in a transaction.
-    pub(super) async fn maintain(&self, statement: String) -> Result<Duration> {
+    async fn maintain(&self, statement: String) -> Result<Duration> {
         self.on_a_core(&statement, async { Ok(self.worker().await?.batch_execute(&statement).await?) }).await
     }
 

@@ -24,11 +24,16 @@ impl Session {
         // The setting would not reach the workers of Citus.
         let others: Vec<_> = others.into_iter().filter(|name| !OPAQUE.contains(name)).collect();
         if keys.is_empty() || others.is_empty() || self.placement.is_distributed() {
-            return self.maintain(analyze([keys, others].concat())).await.map(drop);
+            return self.sample(analyze([keys, others].concat())).await;
         }
         let tenth = "SELECT set_config(name, (current_setting(name)::int / 10 + 1)::text, true)
                      FROM CAST('default_statistics_target' AS text) AS name";
-        self.maintain(format!("{tenth}; {}", analyze(others))).await?;
-        self.maintain(analyze(keys)).await.map(drop)
+        self.sample(format!("{tenth}; {}", analyze(others))).await?;
+        self.sample(analyze(keys)).await
+    }
+
+    /// Takes about as long for any table, so it does not queue behind the next partition's index builds.
+    async fn sample(&self, statements: String) -> Result<()> {
+        Ok(self.worker().await?.batch_execute(&statements).await?)
     }
 }

@@ -61,7 +61,7 @@ pub(super) struct Pipeline<'a> {
     weight: usize,
     /// And in its traces, which take room in the buffer but none in a partition.
     trace_weight: usize,
-    /// How many fetches may be under way. Grows for as long as the cores wait for the node.
+    /// How many fetches may be under way. Grows while the cores wait for the node, and shrinks while replies wait for them.
     lookahead: usize,
 }
 
@@ -124,7 +124,7 @@ impl<'a> Pipeline<'a> {
             commits_since_compaction: 0,
             weight,
             trace_weight: if feed.has_traces() { 2 * weight } else { 0 },
-            lookahead: feed.most_fetches().min(8 + 2 * cpu::cores()),
+            lookahead: feed.most_fetches().min(least_lookahead()),
             feed,
         })
     }
@@ -285,6 +285,8 @@ impl<'a> Pipeline<'a> {
         self.trace_weight = (3 * self.trace_weight + fetched.trace_bytes / count) / 4;
         if !cpu::is_saturated() && !self.is_ahead_of_server(run) && self.lookahead < self.feed.most_fetches() {
             self.lookahead += 1;
+        } else if cpu::is_overloaded() && self.lookahead > least_lookahead() {
+            self.lookahead -= 1;
         }
         run.queue.push(fetched);
         Ok(())
@@ -365,6 +367,10 @@ impl<'a> Pipeline<'a> {
         let Some(tip) = self.stored.last() else { return Ok(()) };
         self.layout.provide_ahead(tip, self.weight).await
     }
+}
+
+fn least_lookahead() -> usize {
+    8 + 2 * cpu::cores()
 }
 
 fn tally(fetched: &[Fetched]) -> Tally {
