@@ -197,12 +197,9 @@ mod tests {
             (if method == Method::PUT { StatusCode::OK } else { StatusCode::NOT_FOUND }, [("etag", "1")])
         });
         let (endpoint, _server) = crate::synthetic::serve(bucket).await.unwrap();
-        let variables = [
-            ("AWS_ENDPOINT_URL", &*endpoint.to_string()),
-            ("AWS_ACCESS_KEY_ID", "id"),
-            ("AWS_SECRET_ACCESS_KEY", "key"),
-        ]
-        .map(|(name, value)| (name.into(), value.into()));
+        let variables =
+            [("AWS_ENDPOINT_URL", endpoint.as_str()), ("AWS_ACCESS_KEY_ID", "id"), ("AWS_SECRET_ACCESS_KEY", "key")]
+                .map(|(name, value)| (name.into(), value.into()));
         let access = Access { variables: variables.into(), ..Access::default() };
         let destination = Destination::open(&Location::parse("s3://lake").unwrap(), &access, "chain").await.unwrap();
         let mut upload = Arc::new(destination).upload("slow");
