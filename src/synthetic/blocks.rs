@@ -42,27 +42,29 @@ impl SyntheticChain {
 
     /// Grown by a block for each list of logs, which its first transaction emits.
     pub fn emitting(&self, logs_by_block: impl IntoIterator<Item = Vec<Log>>, branch: u64) -> Self {
-        let mut blocks = self.blocks.clone();
-        for logs in logs_by_block {
-            let mut block = draft(blocks.len() as u64, 1, branch);
+        self.grown_by(logs_by_block, branch, |block, logs| {
             let bloom = consensus::bloom(&logs);
             (block.receipts[0].logs, block.receipts[0].logs_bloom) = (logs, Some(bloom));
             block.header.logs_bloom = bloom;
             block.header.receipts_root = consensus::receipts_root(&block.transactions, &block.receipts);
-            link(&mut block, blocks.last());
-            blocks.push(Arc::new(block));
-        }
-        Self { blocks }
+        })
     }
 
     /// Grown by a block for each input, which its only transaction carries.
     pub fn carrying(&self, inputs: impl IntoIterator<Item = Vec<u8>>) -> Self {
-        let mut blocks = self.blocks.clone();
-        for input in inputs {
-            let mut block = draft(blocks.len() as u64, 1, 0);
+        self.grown_by(inputs, 0, |block, input| {
             let (tx, receipt) = (&mut block.transactions[0], &mut block.receipts[0]);
             transactions::replace_input(tx, receipt, input);
             block.header.transactions_root = consensus::transactions_root(&[consensus::encode_transaction(tx)]);
+        })
+    }
+
+    /// A block of one transaction for each item, which `fill` puts into it.
+    fn grown_by<T>(&self, items: impl IntoIterator<Item = T>, branch: u64, fill: impl Fn(&mut Block, T)) -> Self {
+        let mut blocks = self.blocks.clone();
+        for item in items {
+            let mut block = draft(blocks.len() as u64, 1, branch);
+            fill(&mut block, item);
             link(&mut block, blocks.last());
             blocks.push(Arc::new(block));
         }
