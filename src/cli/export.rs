@@ -15,10 +15,10 @@ use super::{
 use crate::{
     chain::{Profile, Span},
     config::{self, Settings},
-    export::{ExportError, Exporter, Format, Halt, Job, Summary, TableSummary},
+    export::{ExportError, Exporter, Format, Job, Summary, TableSummary},
     monitor::Alerts,
     observe::units,
-    runtime::cpu,
+    runtime::{Halt, cpu},
 };
 
 /// At most this much of a deadline is kept for giving up unfinished files and releasing the lock.

@@ -26,9 +26,11 @@ pub use error::ExportError;
 pub use format::Format;
 pub use shape::Overrides;
 pub use summary::{Summary, TableSummary};
-use tokio::sync::watch;
 
-use crate::store::{SchemaName, connection::Database};
+use crate::{
+    runtime::Halt,
+    store::{SchemaName, connection::Database},
+};
 use destination::Destination;
 
 type Result<T> = std::result::Result<T, ExportError>;
@@ -49,30 +51,6 @@ pub struct Job {
     pub time_limit: Option<Duration>,
     /// How many files are written at once.
     pub writers: usize,
-}
-
-/// Asks a pass to give up the files that it has not finished, and to return.
-#[derive(Clone, Default)]
-pub struct Halt(watch::Sender<bool>);
-
-impl Halt {
-    pub fn request(&self) {
-        self.0.send_replace(true);
-    }
-
-    fn is_requested(&self) -> bool {
-        *self.0.borrow()
-    }
-
-    /// `None` if the request came first.
-    pub async fn unless_requested<T>(&self, work: impl Future<Output = T>) -> Option<T> {
-        let mut requests = self.0.subscribe();
-        tokio::select! {
-            biased;
-            _ = requests.wait_for(|&is_requested| is_requested) => None,
-            done = work => Some(done),
-        }
-    }
 }
 
 /// The one writer of a chain's folder.
@@ -98,6 +76,7 @@ impl Exporter {
     }
 
     /// Brings the destination up to date with what is final now. Each pass trusts only what is stored on both sides.
+    /// At a `halt` it gives up the files that it has not finished.
     pub async fn pass(&mut self, halt: &Halt) -> Result<Summary> {
         let mut has_cleaned = false;
         let outcome = pass::run(self, halt, &mut has_cleaned).await;

@@ -1,11 +1,13 @@
-//! What the stages share: the memory bound, the CPU pool and retry timing.
+//! What the stages share: the memory bound, the CPU pool, retry timing and requests to stop.
 
 mod backoff;
 mod buffer;
 pub mod cpu;
+mod halt;
 
 pub use backoff::{Backoff, Throttled};
 pub use buffer::{Buffer, Reservation};
+pub use halt::Halt;
 
 /// An error's message followed by those of its causes, which HTTP and database errors leave out of their own.
 pub fn with_causes(error: &dyn std::error::Error) -> String {
