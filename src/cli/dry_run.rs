@@ -1,11 +1,9 @@
 use std::{
-    path::{self, Path},
     process::ExitCode,
     time::Duration,
 };
 
 use clap::{Arg, ArgMatches};
-use nix::sys::statvfs::statvfs;
 use serde::Serialize;
 use tokio_postgres::Client;
 
@@ -60,7 +58,7 @@ async fn plan(settings: &Settings) -> Result<Plan> {
     let chains = settings.chains()?;
     let (exists, free_disk_bytes) = match settings.database()? {
         DatabaseChoice::Server(_) => (true, None),
-        DatabaseChoice::Embedded(folder) => (EmbeddedServer::exists_in(&folder), free_bytes(&folder)),
+        DatabaseChoice::Embedded(folder) => (EmbeddedServer::exists_in(&folder), EmbeddedServer::free_bytes_in(&folder)),
     };
     let database = if exists { Some(target::open(settings).await?) } else { None };
     let client = match &database {
@@ -76,12 +74,6 @@ async fn plan(settings: &Settings) -> Result<Plan> {
     }
     let disk_bytes = plans.iter().map(|plan| plan.estimate.total.disk_bytes()).sum();
     Ok(Plan { chains: plans, disk_bytes, free_disk_bytes })
-}
-
-/// On the disk where the folder is, or would be made.
-fn free_bytes(folder: &Path) -> Option<u64> {
-    let disk = path::absolute(folder.join("postgres")).ok()?.ancestors().find_map(|folder| statvfs(folder).ok())?;
-    u64::try_from(u128::from(disk.blocks_available()) * u128::from(disk.fragment_size())).ok()
 }
 
 impl Plan {

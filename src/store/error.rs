@@ -14,10 +14,10 @@ use crate::{
 
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {
-    #[error("cannot connect to PostgreSQL at {address}: {}. Check DATABASE_URL, and that the server is running.", describe(.error))]
-    Connect { address: String, error: tokio_postgres::Error },
-    #[error("PostgreSQL at {address} does not answer. Check DATABASE_URL, and that the server is running.")]
-    NoAnswer { address: String },
+    #[error("cannot connect to PostgreSQL at {address}: {}. {advice}", describe(.error))]
+    Connect { address: String, error: tokio_postgres::Error, advice: String },
+    #[error("PostgreSQL at {address} does not answer. {advice}")]
+    NoAnswer { address: String, advice: String },
     #[error("PostgreSQL: {}{}", describe(.0), advice(.0))]
     Postgres(#[from] tokio_postgres::Error),
     #[error("the connection to PostgreSQL was lost")]
@@ -80,11 +80,18 @@ impl StoreError {
         }
     }
 
-    /// Whether the server may never have been there, or never have been fit for writing.
-    pub fn may_be_misconfiguration(&self) -> bool {
+    /// Whether, for all that this says, the server may never have been there.
+    pub fn is_unreachable(&self) -> bool {
         match self {
             Self::Connect { error, .. } => error.code() != Some(&SqlState::CANNOT_CONNECT_NOW),
-            Self::NoAnswer { .. } | Self::Worker { .. } => true,
+            _ => matches!(self, Self::NoAnswer { .. }),
+        }
+    }
+
+    /// Whether it is there, but may never have been fit for writing.
+    pub fn is_unwritable(&self) -> bool {
+        match self {
+            Self::Worker { .. } => true,
             Self::Postgres(error) if is_lost_worker(error) => true,
             _ => self.has_code(&SqlState::READ_ONLY_SQL_TRANSACTION),
         }

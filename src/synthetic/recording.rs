@@ -15,7 +15,7 @@ use serde_json::Value;
 use super::{
     Node, SyntheticChain,
     blocks::{draft, link},
-    json, node,
+    json, node, traces,
 };
 use crate::chain::{Block, Header};
 
@@ -30,30 +30,43 @@ pub struct Recording {
     /// Knows only the headers, and answers the calls that need no more.
     headers: Node,
     rendered: Vec<Rendered>,
-    is_compressed: bool,
+    form: Form,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Form {
+    Plain,
+    Compressed,
+    Traced,
 }
 
 struct Rendered {
     block: Bytes,
     receipts: Bytes,
+    traces: Option<Bytes>,
 }
 
 impl Recording {
     /// Of the chain that [`SyntheticChain::generate`] gives.
     pub fn generate(length: u64, transactions: usize) -> Self {
-        Self::record(length, false, |number| draft(number, transactions, 0))
+        Self::record(length, Form::Plain, |number| draft(number, transactions, 0))
+    }
+
+    /// The same, and it answers `debug_traceBlockByNumber`.
+    pub fn traced(length: u64, transactions: usize) -> Self {
+        Self::record(length, Form::Traced, |number| draft(number, transactions, 0))
     }
 
     /// The same in a fraction of the memory, for which the node pays with each answer.
     pub fn compressed(length: u64, transactions: usize) -> Self {
-        Self::record(length, true, |number| draft(number, transactions, 0))
+        Self::record(length, Form::Compressed, |number| draft(number, transactions, 0))
     }
 
     pub fn of(chain: &SyntheticChain) -> Self {
-        Self::record(chain.length(), false, |number| Block::clone(&chain.blocks[number as usize]))
+        Self::record(chain.length(), Form::Plain, |number| Block::clone(&chain.blocks[number as usize]))
     }
 
-    fn record(length: u64, is_compressed: bool, draft: impl Fn(u64) -> Block + Sync) -> Self {
+    fn record(length: u64, form: Form, draft: impl Fn(u64) -> Block + Sync) -> Self {
         let (mut headers, mut rendered) = (SyntheticChain::default(), Vec::new());
         while headers.length() < length {
             let numbers = headers.length()..length.min(headers.length() + AT_ONCE);
@@ -64,11 +77,12 @@ impl Recording {
                 headers.blocks.push(Arc::new(header));
             }
             rendered.par_extend(blocks.into_par_iter().map(|block| Rendered {
-                block: render(is_compressed, |out| json::block(&block, true, out)),
-                receipts: render(is_compressed, |out| json::receipts(&block, out)),
+                block: render(form, |out| json::block(&block, true, out)),
+                receipts: render(form, |out| json::receipts(&block, out)),
+                traces: (form == Form::Traced).then(|| render(form, |out| *out = traces::nested(&block).to_string())),
             }));
         }
-        Self { headers: Node::new(headers), rendered, is_compressed }
+        Self { headers: Node::new(headers), rendered, form }
     }
 
     pub fn length(&self) -> u64 {
@@ -105,9 +119,10 @@ impl Recording {
         let result = match (call["method"].as_str(), rendered) {
             (Some("eth_getBlockByNumber"), Some(rendered)) if params[1] == true => &rendered.block,
             (Some("eth_getBlockReceipts"), Some(rendered)) => &rendered.receipts,
+            (Some("debug_traceBlockByNumber" | "debug_traceBlockByHash"), Some(Rendered { traces: Some(traces), .. })) => traces,
             _ => return vec![self.headers.respond(call).into()],
         };
-        let result = match self.is_compressed {
+        let result = match self.form == Form::Compressed {
             true => snap::raw::Decoder::new().decompress_vec(result).expect("it was compressed here").into(),
             false => result.clone(),
         };
@@ -115,10 +130,10 @@ impl Recording {
     }
 }
 
-fn render(is_compressed: bool, write: impl FnOnce(&mut String)) -> Bytes {
+fn render(form: Form, write: impl FnOnce(&mut String)) -> Bytes {
     let mut text = String::new();
     write(&mut text);
-    let bytes = match is_compressed {
+    let bytes = match form == Form::Compressed {
         true => snap::raw::Encoder::new().compress_vec(text.as_bytes()).expect("a block is far below 4 GiB"),
         false => text.into_bytes(),
     };
@@ -147,5 +162,7 @@ mod tests {
                 assert_eq!(recording.respond(&request).concat(), node.respond(&request).as_bytes());
             }
         }
+        let tracing = json!({"id": 1, "method": "debug_traceBlockByNumber", "params": ["0x1"]});
+        assert_eq!(Recording::traced(2, 1).respond(&tracing).concat(), node.respond(&tracing).as_bytes());
     }
 }

@@ -56,7 +56,9 @@ async fn a_connection_lost_at_any_step_is_made_good_without_the_operator() {
         db.drop_schema().await;
         let tripped = proxy.trip_at(statement, nth);
         let running = db.fast_sync(&node.url, TIP).with("DATABASE_URL", &proxy.url).start();
-        drop(tripped.await);
+        let connection = tripped.await;
+        proxy.refuse(1);
+        drop(connection);
         running.exits_with(0).await.says(&["reconnecting to the database"]);
         db.assert_clean().await;
     }
@@ -225,17 +227,25 @@ async fn a_full_disk_stops_the_sync_with_the_reason_and_it_resumes_later() {
     let on_disk =
         |arguments| Blockhaul::new(arguments).with("DATA_DIR", disk.0.path().display()).with("RPC_URL", &node.url);
     on_disk(&["migrate"]).succeeds().await;
-    let used = nix::sys::statvfs::statvfs(disk.0.path())
-        .map(|disk| (disk.blocks() - disk.blocks_free()) * disk.fragment_size())
-        .unwrap();
+    let used = || {
+        let disk = nix::sys::statvfs::statvfs(disk.0.path()).unwrap();
+        (disk.blocks() - disk.blocks_free()) * disk.fragment_size()
+    };
+    let when_empty = used();
     // So little that a table cannot grow; then enough for that, but not for another WAL segment.
     for spare in [3 << 20, 14 << 20, 22 << 20] {
-        disk.resize(&format!("remount,size={}", used + spare));
+        disk.resize(&format!("remount,size={}", when_empty + spare));
         on_disk(&["sync", "--end-block=99"]).exits_with(1).await.says(&["disk is full"]);
     }
     disk.resize("remount,size=400m");
     on_disk(&["sync", "--end-block=99"]).succeeds().await;
-    Db { server: Server::in_folder(disk.0.path()).await, schema: "chain_7357001".into() }
-        .assert_holds(&node.chain())
-        .await;
+    let db = Db { server: Server::in_folder(disk.0.path()).await, schema: "chain_7357001".into() };
+    db.assert_holds(&node.chain()).await;
+
+    // Where one of the server's own processes is the first to fail, the clients only lose their connections.
+    let running = on_disk(&["sync"]).start();
+    eventually("it follows the tip", async || db.value("SELECT count(*) FROM blockhaul_heartbeat").await == "1").await;
+    disk.resize(&format!("remount,size={}", used() + (8 << 20)));
+    db.run(&format!("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name LIKE '% {} %'", running.pid())).await;
+    running.exits_with(1).await.says(&["disk is full"]);
 }

@@ -62,9 +62,25 @@ impl Database {
 
     /// The task ends when the connection does.
     pub(super) async fn connect_watched(&self) -> Result<(Client, JoinHandle<()>)> {
-        let connected = tokio::time::timeout(self.connect_timeout(), self.try_connect()).await;
-        let connected = connected.map_err(|_| StoreError::NoAnswer { address: self.to_string() })?;
-        connected.map_err(|error| StoreError::Connect { address: self.to_string(), error })
+        let failure = match tokio::time::timeout(self.connect_timeout(), self.try_connect()).await {
+            Ok(Ok(connected)) => return Ok(connected),
+            Ok(Err(error)) => StoreError::Connect { address: self.to_string(), error, advice: self.advice() },
+            Err(_) => StoreError::NoAnswer { address: self.to_string(), advice: self.advice() },
+        };
+        self.check_disk()?;
+        Err(failure)
+    }
+
+    /// For when the server has gone. One whose disk is full may crash without a word to its clients.
+    pub fn check_disk(&self) -> Result<()> {
+        Ok(self.embedded.as_ref().map_or(Ok(()), |server| server.check_disk())?)
+    }
+
+    fn advice(&self) -> String {
+        match &self.embedded {
+            Some(server) => format!("Its log is {}.", server.log().display()),
+            None => "Check DATABASE_URL, and that the server is running.".into(),
+        }
     }
 
     /// The driver's own limit covers the socket only, not a server that accepts and then says nothing.

@@ -4,7 +4,7 @@ use std::{
     fs::{self, File},
     io,
     os::unix::net::UnixStream,
-    path::{Path, PathBuf},
+    path::{self, Path, PathBuf},
     thread::{self, sleep},
     time::{Duration, Instant},
 };
@@ -24,6 +24,7 @@ const SETTINGS: &str = include_str!("postgresql.conf");
 const PID_LINE: usize = 0;
 const PORT_LINE: usize = 3;
 const STATUS_LINE: usize = 7;
+const WAL_SEGMENT: u64 = 16 << 20;
 const POLL: Duration = Duration::from_millis(5);
 /// The processes of a server that has just died hold on to its folder for a moment.
 const LINGERING: Duration = Duration::from_secs(30);
@@ -57,10 +58,17 @@ impl Cluster {
         }
     }
 
+    /// The server removes a WAL segment that it could not finish, so a full disk may have almost that much free.
+    pub(super) fn check_disk(&self) -> Result<(), EmbeddedError> {
+        match free_bytes(&self.home) {
+            Some(..WAL_SEGMENT) => Err(EmbeddedError::DiskFull(self.home.clone())),
+            _ => Ok(()),
+        }
+    }
+
     /// Why the server or `initdb` gave up. On a full disk the server cannot even log that.
     fn failure(&self, output: &str) -> EmbeddedError {
-        let is_full = statvfs(&self.home).is_ok_and(|disk| disk.blocks_available() == 0);
-        if is_full || output.contains("No space left on device") {
+        if self.check_disk().is_err() || output.contains("No space left on device") {
             return EmbeddedError::DiskFull(self.home.clone());
         }
         let lines: Vec<_> = output.lines().collect();
@@ -177,7 +185,13 @@ impl Cluster {
         self.home.join("data")
     }
 
-    fn log(&self) -> PathBuf {
+    pub(super) fn log(&self) -> PathBuf {
         self.home.join("server.log")
     }
+}
+
+/// On the disk where `folder` is, or would be made.
+pub(super) fn free_bytes(folder: &Path) -> Option<u64> {
+    let disk = path::absolute(folder).ok()?.ancestors().find_map(|folder| statvfs(folder).ok())?;
+    u64::try_from(u128::from(disk.blocks_available()) * u128::from(disk.fragment_size())).ok()
 }

@@ -61,6 +61,11 @@ impl EmbeddedServer {
         data_dir.join("postgres/data").exists()
     }
 
+    /// On the disk that a server here has, or would have.
+    pub fn free_bytes_in(data_dir: &Path) -> Option<u64> {
+        cluster::free_bytes(&data_dir.join("postgres"))
+    }
+
     /// Needs no password, since only this user can reach the socket.
     pub fn url(&self) -> String {
         let folder = self.cluster.socket_folder.to_string_lossy();
@@ -70,6 +75,14 @@ impl EmbeddedServer {
 
     pub fn data_dir(&self) -> &Path {
         &self.data_dir
+    }
+
+    pub(super) fn log(&self) -> PathBuf {
+        self.cluster.log()
+    }
+
+    pub(super) fn check_disk(&self) -> Result<(), EmbeddedError> {
+        self.cluster.check_disk()
     }
 
     /// Starts it again if it has died.

@@ -49,7 +49,7 @@ pub struct Supervisor<'a> {
     stored_before: RangeSet,
     broken_links: BrokenLinks,
     lease: Option<Duration>,
-    /// From then on, a server that is away is expected back.
+    /// From then on, a server that takes no writes is expected to recover.
     has_connected: bool,
 }
 
@@ -105,7 +105,7 @@ impl<'a> Supervisor<'a> {
     }
 
     async fn run_sessions(&mut self, database: &Database, current: &mut Option<Arc<Session>>) -> Result<Outcome> {
-        let (warning, mut failures) = (Throttled::default(), 0);
+        let (warning, mut failures, mut has_answered) = (Throttled::default(), 0, false);
         loop {
             let began = Instant::now();
             let error = match self.run_session(database, current).await {
@@ -130,7 +130,10 @@ impl<'a> Supervisor<'a> {
                     tracing::warn!(block, "the parent link of block {block} is broken; fetching both sides again");
                 }
                 (SyncError::Store(cause), _) if cause.is_passing() => {
-                    if !self.has_connected && cause.may_be_misconfiguration() {
+                    database.check_disk()?;
+                    // A server that has answered once is expected back.
+                    has_answered |= !cause.is_unreachable();
+                    if !self.has_connected && (!has_answered || cause.is_unwritable()) {
                         return Err(error);
                     }
                     self.progress.metrics().lost_database();

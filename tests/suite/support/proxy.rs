@@ -1,6 +1,6 @@
 //! Stands between blockhaul and PostgreSQL, to strike at an exact statement.
 
-use std::{path::PathBuf, sync::Arc};
+use std::{path::PathBuf, sync::{Arc, atomic::{AtomicUsize, Ordering::Relaxed}}};
 
 use parking_lot::Mutex;
 use tokio::{
@@ -15,6 +15,7 @@ use super::{PATIENCE, Server};
 pub struct Proxy {
     pub url: String,
     trap: Arc<Mutex<Option<Trap>>>,
+    refusals_left: Arc<AtomicUsize>,
     _task: JoinSet<()>,
 }
 
@@ -35,13 +36,22 @@ impl Proxy {
         let url = format!("postgres://blockhaul@{}/postgres?sslmode=disable", listener.local_addr().unwrap());
         let (trap, socket) = (Arc::new(Mutex::new(None)), server.socket());
         let (mut task, shared) = (JoinSet::new(), Arc::clone(&trap));
+        let refusals_left = Arc::new(AtomicUsize::new(0));
+        let refusals = Arc::clone(&refusals_left);
         task.spawn(async move {
             let mut connections = JoinSet::new();
             while let Ok((client, _)) = listener.accept().await {
-                connections.spawn(relay(client, socket.clone(), Arc::clone(&shared)));
+                if refusals.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)).is_err() {
+                    connections.spawn(relay(client, socket.clone(), Arc::clone(&shared)));
+                }
             }
         });
-        Self { url, trap, _task: task }
+        Self { url, trap, refusals_left, _task: task }
+    }
+
+    /// Hangs up on the next `count` connections, as a server does that is about to recover from a crash.
+    pub fn refuse(&self, count: usize) {
+        self.refusals_left.store(count, Relaxed);
     }
 
     /// Resolves at the `nth` message, from 1, that contains `text`.
