@@ -3,7 +3,7 @@
 use serde::Serialize;
 use tokio_postgres::{Client, Row};
 
-use crate::store::Result;
+use crate::store::{Query, Result};
 
 #[derive(Serialize)]
 pub struct Advice {
@@ -23,7 +23,7 @@ pub(super) async fn read(client: &Client, writers: usize) -> Result<Vec<Advice>>
         reason: row.get(4),
     };
     Ok(client
-        .query(include_str!("advice.sql"), &[&i32::try_from(writers).unwrap_or(i32::MAX)])
+        .rows(include_str!("advice.sql"), &[&i32::try_from(writers).unwrap_or(i32::MAX)])
         .await?
         .iter()
         .map(advice)

@@ -7,7 +7,7 @@ use std::{sync::Arc, time::Duration};
 use tokio::time::Instant;
 use tokio_postgres::{Client, error::SqlState};
 
-use crate::store::{Claim, Result, SchemaName, StoreError, WriterLock, connection::Database};
+use crate::store::{Claim, Query, Result, SchemaName, StoreError, WriterLock, connection::Database};
 
 const PREFIX: &str = "blockhaul_bench_";
 /// A name alone is too little to drop a schema by.
@@ -37,7 +37,7 @@ impl Scratch {
         }
         let owner = database.connect().await?;
         owner.batch_execute("SET statement_timeout = 0; SET lock_timeout = 0; SET idle_session_timeout = 0").await?;
-        owner.execute("SELECT pg_advisory_lock($1)", &[&number]).await?;
+        owner.run("SELECT pg_advisory_lock($1)", &[&number]).await?;
         let scratch = Self { database: database.clone(), schema, owner };
         scratch.remove_abandoned().await?;
         Ok(scratch)
@@ -69,11 +69,11 @@ impl Scratch {
     async fn remove_abandoned(&self) -> Result<()> {
         let marked = "SELECT nspname::text FROM pg_namespace
                       WHERE obj_description(oid, 'pg_namespace') = $1 AND pg_has_role(nspowner, 'USAGE')";
-        for row in self.owner.query(marked, &[&MARK]).await? {
+        for row in self.owner.rows(marked, &[&MARK]).await? {
             let found: &str = row.get(0);
             let number = found.strip_prefix(PREFIX).and_then(|digits| i64::from_str_radix(digits, 16).ok());
             let Some(number) = number else { continue };
-            if self.owner.query_one("SELECT pg_try_advisory_lock($1)", &[&number]).await?.get(0) {
+            if self.owner.row("SELECT pg_try_advisory_lock($1)", &[&number]).await?.get(0) {
                 tracing::info!("removing schema {found}, which an earlier bench left behind");
                 self.drop_schema(&name(number)).await?;
             }

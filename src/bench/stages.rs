@@ -16,7 +16,7 @@ use crate::{
         Source,
         rpc::{Ceilings, NodeUrl, RpcSource},
     },
-    store::{Batch, Commit, Partition, PartitionState, Phase, Start, StoreError, Target},
+    store::{Batch, Commit, Partition, PartitionState, Phase, Query, Start, StoreError, Target},
     sync::{FastSync, Job, Sample, Supervisor},
     synthetic,
 };
@@ -42,7 +42,7 @@ impl Bench<'_> {
     pub async fn run(&self, mut steps: Vec<Step>) -> Result<Findings> {
         let Scratch { database, owner, .. } = self.scratch;
         let settings = advice::read(owner, self.job.writers).await?;
-        let version = owner.query_one("SELECT split_part(current_setting('server_version'), ' ', 1)", &[]).await;
+        let version = owner.row("SELECT split_part(current_setting('server_version'), ' ', 1)", &[]).await;
         let server_version = version.map_err(StoreError::from)?.get(0);
 
         let (segments, volume, decoding) = self.decode().await?;

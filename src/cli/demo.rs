@@ -6,7 +6,7 @@ use super::{Failure, Result, say, signals::Stop, sync, target};
 use crate::{
     config::{Origin, Settings, catalog},
     observe::{Console, units},
-    store::{Claim, SchemaName, WriterLock, connection::Database},
+    store::{Claim, Query, SchemaName, WriterLock, connection::Database},
     synthetic::{self, Node, SyntheticChain},
 };
 
@@ -46,7 +46,7 @@ pub(super) async fn run(arguments: &ArgMatches, settings: &Settings, console: &C
 
     say(format_args!("\n{SAMPLE_QUERY}\n"));
     let query = SAMPLE_QUERY.replace("FROM logs", &format!("FROM {}.logs", schema.quoted()));
-    for row in database.connect().await?.query(&query, &[]).await? {
+    for row in database.connect().await?.rows(&query, &[]).await? {
         let token = alloy_primitives::hex::encode_prefixed(row.get::<_, &[u8]>(0));
         say(format_args!("  {token}  {:>7}", units::count(row.get::<_, i64>(1).unsigned_abs())));
     }

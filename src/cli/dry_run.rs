@@ -1,7 +1,4 @@
-use std::{
-    process::ExitCode,
-    time::Duration,
-};
+use std::{process::ExitCode, time::Duration};
 
 use clap::{Arg, ArgMatches};
 use serde::Serialize;
@@ -58,7 +55,9 @@ async fn plan(settings: &Settings) -> Result<Plan> {
     let chains = settings.chains()?;
     let (exists, free_disk_bytes) = match settings.database()? {
         DatabaseChoice::Server(_) => (true, None),
-        DatabaseChoice::Embedded(folder) => (EmbeddedServer::exists_in(&folder), EmbeddedServer::free_bytes_in(&folder)),
+        DatabaseChoice::Embedded(folder) => {
+            (EmbeddedServer::exists_in(&folder), EmbeddedServer::free_bytes_in(&folder))
+        }
     };
     let database = if exists { Some(target::open(settings).await?) } else { None };
     let client = match &database {

@@ -4,7 +4,10 @@
 
 use std::{collections::VecDeque, sync::Arc};
 
-use futures::{StreamExt, stream::FuturesOrdered};
+use futures::{
+    StreamExt, TryStreamExt,
+    stream::{self, FuturesOrdered},
+};
 use tokio::task::JoinHandle;
 
 use super::{
@@ -21,6 +24,8 @@ use crate::{
     chain::{Blocks, RangeSet, Span},
     runtime::Throttled,
 };
+
+const TABLES_AT_ONCE: usize = 8;
 
 /// One table's share of a pass.
 struct Lane<'a> {
@@ -58,16 +63,13 @@ struct Pass<'a> {
 /// Sets `has_cleaned` once all that is to be replaced is deleted, whatever happens next.
 pub(super) async fn run(exporter: &Exporter, halt: &Halt, has_cleaned: &mut bool) -> Result<Summary> {
     let Exporter { job, database, schema, destination } = exporter;
-    let source = Source::connect(database, schema).await?;
-    // Read first, so that an unwind which any later query misses is left for the next pass.
-    let history = source.history().await?;
-    let (calendar, progress) = (Calendar::new(&source), Throttled::default());
-    let mut pass = Pass { exporter, source: &source, history, calendar, lanes: Vec::new(), progress };
-    // Any table may be refused, so nothing is deleted before all are surveyed.
-    for table in source.tables(&job.tables, &job.overrides).await? {
-        let lane = pass.prepare(table).await?;
-        pass.lanes.push(lane);
-    }
+    let mut summary = Summary { destination: destination.to_string(), is_complete: false, tables: Vec::new() };
+    let Some(source) = halt.unless_requested(Source::connect(database, schema)).await.transpose()? else {
+        return Ok(summary);
+    };
+    let Some(mut pass) = halt.unless_requested(Pass::plan(exporter, &source)).await.transpose()? else {
+        return Ok(summary);
+    };
 
     *has_cleaned = pass.clean_all(halt).await?;
     if *has_cleaned {
@@ -81,7 +83,7 @@ pub(super) async fn run(exporter: &Exporter, halt: &Halt, has_cleaned: &mut bool
         pass.write_all(halt).await?;
     }
 
-    let mut summary = Summary { destination: destination.to_string(), is_complete: *has_cleaned, tables: Vec::new() };
+    summary.is_complete = *has_cleaned;
     for lane in pass.lanes {
         summary.is_complete &= lane.first_unwritten().is_none();
         summary.tables.push(lane.close().await?);
@@ -90,7 +92,19 @@ pub(super) async fn run(exporter: &Exporter, halt: &Halt, has_cleaned: &mut bool
 }
 
 impl<'a> Pass<'a> {
-    async fn prepare(&mut self, table: Table) -> Result<Lane<'a>> {
+    /// Changes nothing. Any table may be refused, so nothing is deleted before all are surveyed.
+    async fn plan(exporter: &'a Exporter, source: &'a Source) -> Result<Self> {
+        // Read first, so that an unwind which any later query misses is left for the next pass.
+        let history = source.history().await?;
+        let (calendar, progress) = (Calendar::new(source), Throttled::default());
+        let pass = Self { exporter, source, history, calendar, lanes: Vec::new(), progress };
+        let tables = source.tables(&exporter.job.tables, &exporter.job.overrides).await?;
+        let lanes =
+            stream::iter(tables).map(|table| pass.prepare(table)).buffered(TABLES_AT_ONCE).try_collect().await?;
+        Ok(Self { lanes, ..pass })
+    }
+
+    async fn prepare(&self, table: Table) -> Result<Lane<'a>> {
         let Exporter { job, destination, .. } = self.exporter;
         let reach = self.source.reach(&table).await?;
         let final_end = self.source.final_end(&self.history, &table, &reach, job.confirmations).await?;
@@ -148,7 +162,8 @@ impl<'a> Pass<'a> {
     ) -> Result<()> {
         let mut tasks = VecDeque::new();
         loop {
-            while tasks.len() < self.exporter.job.writers {
+            // More than can be written at once, so that no writer idles while files wait for their turn to be published.
+            while tasks.len() < 3 * self.exporter.job.writers {
                 let Some(next) = halt.unless_requested(self.next_task()).await else { return Ok(()) };
                 let Some(task) = next? else { break };
                 under_way.push_back(transfers.start(&self.lanes[task.lane].table, &task.part));

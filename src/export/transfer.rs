@@ -1,15 +1,16 @@
 //! Streams one range of one table from `COPY` into an upload, a batch of rows at a time.
 
-use std::{pin::pin, sync::Arc};
+use std::{pin::Pin, sync::Arc};
 
 use futures::TryStreamExt;
 use parking_lot::Mutex;
-use tokio::task::JoinHandle;
-use tokio_postgres::Client;
+use tokio::{sync::Semaphore, task::JoinHandle};
+use tokio_postgres::{Client, CopyOutStream};
 
 use super::{
     Exporter, Halt, Result,
     destination::{Destination, Upload},
+    format::{Batch, Encoder},
     part::Part,
     source::{self, Table},
 };
@@ -32,13 +33,21 @@ pub(super) struct Transfers {
     database: Database,
     schema: SchemaName,
     destination: Arc<Destination>,
+    writers: Arc<Semaphore>,
     idle: Arc<Mutex<Vec<Client>>>,
 }
 
 impl Transfers {
-    pub(super) fn new(Exporter { database, schema, destination, .. }: &Exporter) -> Self {
+    pub(super) fn new(Exporter { job, database, schema, destination }: &Exporter) -> Self {
         let (database, schema, destination) = (database.clone(), schema.clone(), Arc::clone(destination));
-        Self { halt: Halt::default(), database, schema, destination, idle: Arc::default() }
+        Self {
+            halt: Halt::default(),
+            database,
+            schema,
+            destination,
+            writers: Semaphore::new(job.writers).into(),
+            idle: Arc::default(),
+        }
     }
 
     /// Ends with `None` if the blocks have no rows, or after a halt.
@@ -58,29 +67,49 @@ impl Transfers {
 
     /// Returns how many rows and bytes were written.
     async fn copy(&self, table: Arc<Table>, part: &Part, upload: &mut Upload) -> Result<(u64, u64)> {
+        let _writer = self.writers.acquire().await;
         let idle = self.idle.lock().pop();
         let client = match idle {
             Some(client) => client,
             None => source::connect(&self.database, &self.schema).await?,
         };
-        let mut messages = pin!(client.copy_out(&table.copy_sql(&part.blocks)).await?);
-        let (mut encoder, mut text, mut rows, mut bytes) = (part.format.encoder(&table)?, Vec::new(), 0, 0);
-        // The server sends each row as one message.
-        while let Some(message) = messages.try_next().await? {
-            let row = if rows == 0 { message.strip_prefix(HEADER).unwrap_or(&message) } else { &message };
-            if row == TRAILER {
-                continue;
-            }
-            table.decode(row, &mut text, &mut *encoder)?;
-            rows += 1;
-            if encoder.is_full() {
-                let encoded;
-                (encoded, encoder) = cpu::run(move || (encoder.flush(), encoder)).await;
-                bytes += upload.append(encoded?).await?;
-            }
+        let rows = Box::pin(client.copy_out(&table.copy_sql(&part.blocks)).await?);
+        let mut reading = Reading { encoder: part.format.encoder(&table)?, table, rows, count: 0, has_ended: false };
+        let (mut batch, mut bytes) = (reading.next_batch().await?, 0);
+        let mut write = async |batch: Batch| upload.append(cpu::run(batch).await?).await;
+        while !reading.has_ended {
+            let written;
+            (written, batch) = tokio::try_join!(biased; write(batch), reading.next_batch())?;
+            bytes += written;
         }
         self.idle.lock().push(client);
-        bytes += upload.append(cpu::run(move || encoder.finish()).await?).await?;
-        Ok((rows, bytes))
+        Ok(if reading.count == 0 { (0, 0) } else { (reading.count, bytes + write(batch).await?) })
+    }
+}
+
+struct Reading {
+    table: Arc<Table>,
+    /// The server sends each row as one message.
+    rows: Pin<Box<CopyOutStream>>,
+    encoder: Box<dyn Encoder>,
+    count: u64,
+    has_ended: bool,
+}
+
+impl Reading {
+    async fn next_batch(&mut self) -> Result<Batch> {
+        let mut text = Vec::new();
+        while !self.encoder.is_full() {
+            let Some(message) = self.rows.try_next().await? else {
+                self.has_ended = true;
+                break;
+            };
+            let row = if self.count == 0 { message.strip_prefix(HEADER).unwrap_or(&message) } else { &message };
+            if row != TRAILER {
+                self.encoder.add(&self.table, row, &mut text)?;
+                self.count += 1;
+            }
+        }
+        Ok(self.encoder.take_batch(self.has_ended))
     }
 }

@@ -2,7 +2,7 @@
 
 use tokio_postgres::{Client, Row};
 
-use super::{Result, SchemaName, Session, number_at, to_sql};
+use super::{Query, Result, SchemaName, Session, number_at, to_sql};
 use crate::{
     chain::{Probe, Rules},
     dataset::Selection,
@@ -49,7 +49,7 @@ pub(super) async fn read(client: &Client, schema: &SchemaName) -> Result<Option<
     let columns = "chain_id::text, start_block, start_is_pruned, phase, datasets, rules_proved, rules_refuted";
     let query = format!("SELECT {columns} FROM {table}");
     let rules = |row: &Row, column: usize| Rules::named(&row.get::<_, Vec<&str>>(column));
-    Ok(client.query_typed_opt(&query, &[]).await?.map(|row| ChainState {
+    Ok(client.row_if_any(&query, &[]).await?.map(|row| ChainState {
         id: row.get::<_, &str>(0).parse().unwrap_or(u64::MAX),
         selection: Selection::of(|name| row.get::<_, Vec<&str>>(4).contains(&name)),
         start: Start { block: number_at(&row, 1), is_pruned: row.get(2) },
@@ -70,7 +70,7 @@ pub(super) async fn take_over(control: &Client, chain_id: u64, selection: Select
         ON CONFLICT (singleton) DO UPDATE SET start_block = $2, start_is_pruned = $3, datasets = $4, epoch = excluded.epoch
         RETURNING epoch";
     Ok(control
-        .query_one(upsert, &[&chain_id.to_string(), &to_sql(start.block), &start.is_pruned, &selection.names()])
+        .row(upsert, &[&chain_id.to_string(), &to_sql(start.block), &start.is_pruned, &selection.names()])
         .await?
         .get(0))
 }
@@ -87,7 +87,7 @@ impl Session {
                 rules_proved = rules_proved || ARRAY(SELECT r FROM unnest($1::text[]) r WHERE r <> ALL (rules_proved)),
                 rules_refuted = rules_refuted || ARRAY(SELECT r FROM unnest($2::text[]) r WHERE r <> ALL (rules_refuted))";
         // Waits for other workers' batches, so the control connection must stay free to end a frozen one's.
-        self.worker().await?.execute(update, &[&proved.names(), &refuted.names()]).await?;
+        self.worker().await?.run(update, &[&proved.names(), &refuted.names()]).await?;
         Ok(())
     }
 

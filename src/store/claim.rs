@@ -1,12 +1,16 @@
 //! A writer's control connection and its lock, before anything is written.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use tokio::sync::{Mutex, watch};
 use tokio_postgres::Client;
 
 use super::{
-    Hooks, IndexDdl, IndexPlan, Inventory, Placement, Result, Session, Start, StoreError, WriterLock, chain_state,
+    Hooks, IndexDdl, IndexPlan, Inventory, Query, Result, Session, Start, StoreError, WriterLock, chain_state,
+    citus::Citus,
     connection::Database,
     crew::{self, Lease, Plan},
     derived, ledger, lock, migrations, partitions,
@@ -27,6 +31,8 @@ pub struct Claim {
     pub(super) backend: i32,
     pub(super) closed: watch::Receiver<()>,
     pub(super) lease: Option<Lease>,
+    pub(super) citus: Citus,
+    pub(super) round_trip: Duration,
 }
 
 impl Claim {
@@ -41,8 +47,8 @@ impl Claim {
 
     /// After whoever had the lock before.
     pub(super) async fn clear_up(&self, control: &Client) -> Result<()> {
-        let (ending, placing) = (self.lock.end_all_connections(control), Placement::of(control, &self.lock.schema));
-        tokio::try_join!(ending, placing)?.1.finish_commits(control).await
+        self.lock.end_all_connections(control).await?;
+        self.citus.placement(control, &self.lock.schema).await?.finish_commits(control).await
     }
 
     /// For a worker, which has no lock until it is admitted, and loses it after a silence as long as `lease`.
@@ -55,21 +61,36 @@ impl Claim {
         if let Some(server) = database.embedded_server() {
             server.ensure_running().await?;
         }
-        let (control, connection) = database.connect_watched().await?;
+        let ((control, connection), other) = tokio::try_join!(database.connect_watched(), database.connect())?;
         let (open, closed) = watch::channel(());
         tokio::spawn(async move {
             let _ended = connection.await;
             drop(open);
         });
-        lock::refuse_transaction_pooler(database, &control).await?;
-        let server =
-            control.query_typed_one("SELECT current_setting('server_version_num')::int, pg_backend_pid()", &[]).await?;
+        lock::refuse_transaction_pooler(&control, &other).await?;
+        let began = Instant::now();
+        other.batch_execute("ROLLBACK").await?;
+        let round_trip = began.elapsed();
+        drop(other);
+        let server = async {
+            Ok(control.row("SELECT current_setting('server_version_num')::int, pg_backend_pid()", &[]).await?)
+        };
+        let configuring = async { Ok(configure(&control, &lock.schema).await?) };
+        let ((), server, citus) = tokio::try_join!(biased; configuring, server, Citus::find(&control))?;
         if server.get::<_, i32>(0) < OLDEST_SERVER {
             return Err(StoreError::Unsuitable("blockhaul needs PostgreSQL 14 or later".into()));
         }
-        configure(&control, &lock.schema).await?;
         let (control, backend) = (Arc::new(Mutex::new(control)), server.get(1));
-        Ok(Self { database: database.clone(), lock: Arc::clone(lock), control, backend, closed, lease: None })
+        Ok(Self {
+            database: database.clone(),
+            lock: Arc::clone(lock),
+            control,
+            backend,
+            closed,
+            lease: None,
+            citus,
+            round_trip,
+        })
     }
 
     /// `None` for a schema that is empty or does not exist.
@@ -88,7 +109,7 @@ impl Claim {
     }
 
     pub async fn hooks(&self, derived: &[&str]) -> Result<Hooks> {
-        partitions::hooks(&*self.control.lock().await, &self.lock.schema, derived).await
+        partitions::hooks_on(self.citus, &*self.control.lock().await, &self.lock.schema, derived).await
     }
 
     pub async fn index_plan(&self, ddl: &IndexDdl) -> Result<IndexPlan> {
@@ -97,7 +118,7 @@ impl Claim {
 
     /// Creates or upgrades the schema, and returns the version it had.
     pub async fn migrate(&self) -> Result<i32> {
-        migrations::migrate(&mut *self.control.lock().await, &self.lock.schema).await
+        migrations::migrate(self.citus, &mut *self.control.lock().await, &self.lock.schema).await
     }
 
     /// Fails rather than take along anything of the operator's that depends on them.
@@ -106,8 +127,7 @@ impl Claim {
             "SELECT string_agg(c.oid::regclass::text, ', ') FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
                    WHERE nspname = $1 AND relkind IN ('r', 'p') AND relname ~ $2";
         let pattern = format!("^(({})(_[0-9]+)?|blockhaul_.*)$", TABLES.map(|table| table.name).join("|"));
-        let tables: String =
-            self.control.lock().await.query_one(own, &[&self.lock.schema.as_str(), &pattern]).await?.get(0);
+        let tables: String = self.control.lock().await.row(own, &[&self.lock.schema.as_str(), &pattern]).await?.get(0);
         Ok(self.control.lock().await.batch_execute(&format!("DROP TABLE {tables}")).await?)
     }
 

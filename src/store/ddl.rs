@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio_postgres::{Client, error::SqlState};
 
-use super::{Result, Session, StoreError};
+use super::{Query, Result, Session, StoreError};
 use crate::runtime::{Backoff, Throttled};
 
 const BETWEEN_ATTEMPTS: Backoff = Backoff { first: Duration::from_millis(20), longest: Duration::from_secs(2) };
@@ -27,7 +27,7 @@ impl Session {
             if self.attempt(&client, timeout, settings, statements).await? {
                 break;
             }
-            let holders = client.query(include_str!("sql/lock_holders.sql"), &[&self.schema.as_str()]).await?;
+            let holders = client.rows(include_str!("sql/lock_holders.sql"), &[&self.schema.as_str()]).await?;
             // What holds a lock on a Citus worker does not show here.
             let is_vacuuming = self.placement.is_distributed() || holders.iter().any(|holder| holder.get(1));
             timeout = if is_vacuuming && attempts % 4 == 0 { OUTLASTING_AUTOVACUUM } else { BRIEFLY };

@@ -112,9 +112,14 @@ impl StoreError {
 }
 
 fn is_passing_code(code: &SqlState) -> bool {
-    // Broken connections, deadlocks, and cancellations or shutdowns; then a full server and a failover under way.
+    // Broken connections, deadlocks, and cancellations or shutdowns; then a full server, a failover, and a stall of ours.
     ["08", "40", "57"].iter().any(|class| code.code().starts_with(class)) && *code != SqlState::DATABASE_DROPPED
-        || [SqlState::TOO_MANY_CONNECTIONS, SqlState::READ_ONLY_SQL_TRANSACTION].contains(code)
+        || [
+            SqlState::TOO_MANY_CONNECTIONS,
+            SqlState::READ_ONLY_SQL_TRANSACTION,
+            SqlState::IDLE_IN_TRANSACTION_SESSION_TIMEOUT,
+        ]
+        .contains(code)
 }
 
 fn is_disk_full(error: &tokio_postgres::Error) -> bool {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio_postgres::Client;
 
-use super::{Result, SchemaName, Session, to_sql};
+use super::{Query, Result, SchemaName, Session, to_sql};
 use crate::observe::{Snapshot, Stage, units::Rates};
 
 pub struct Heartbeat {
@@ -26,7 +26,7 @@ impl Heartbeat {
              FROM {} WHERE reported_at > now() - make_interval(secs => $1) ORDER BY blocks_per_second DESC LIMIT 1",
             schema.qualify("blockhaul_heartbeat")
         );
-        Ok(client.query_opt(&query, &[&Self::LIFETIME.as_secs_f64()]).await?.and_then(|row| {
+        Ok(client.row_if_any(&query, &[&Self::LIFETIME.as_secs_f64()]).await?.and_then(|row| {
             Some(Self {
                 phase: Stage::ALL.into_iter().find(|stage| stage.label() == row.get::<_, &str>(0))?,
                 head: row.get::<_, Option<i64>>(1).map(i64::unsigned_abs),
@@ -43,7 +43,7 @@ impl Session {
         let (phase, head, eta) = (snapshot.phase().label(), head.map(to_sql), eta.map(|eta| eta.as_secs_f64()));
         let control = self.control.lock().await;
         let upsert = include_str!("sql/heartbeat.sql");
-        control.execute(upsert, &[&phase, &head, &rates.blocks, &rates.json_bytes, &eta]).await?;
+        control.run(upsert, &[&phase, &head, &rates.blocks, &rates.json_bytes, &eta]).await?;
         Ok(())
     }
 

@@ -6,9 +6,9 @@
 use std::{fs, path::Path};
 
 use futures::future::try_join_all;
-use tokio_postgres::{Client, GenericClient, types::Type};
+use tokio_postgres::Client;
 
-use super::{Result, SchemaName, StoreError, error::describe, names::quote};
+use super::{Query, Result, SchemaName, StoreError, error::describe, names::quote};
 use crate::dataset::{PerTable, TABLES, Table};
 
 /// SQL files by name, in the order they run.
@@ -17,10 +17,13 @@ pub struct IndexDdl(Vec<(String, String)>);
 
 impl Default for IndexDdl {
     fn default() -> Self {
-        macro_rules! built_in {
-            ($($name:literal),*) => { vec![$(($name.into(), include_str!(concat!("../../index_ddl/", $name)).into())),*] };
-        }
-        Self(built_in!("blocks.sql", "logs.sql", "transactions.sql", "withdrawals.sql"))
+        let files = [
+            include_str!("../../index_ddl/blocks.sql"),
+            include_str!("../../index_ddl/logs.sql"),
+            include_str!("../../index_ddl/transactions.sql"),
+            include_str!("../../index_ddl/withdrawals.sql"),
+        ];
+        Self(vec![("the built-in files".into(), files.concat())])
     }
 }
 
@@ -86,8 +89,8 @@ impl Definition {
     }
 }
 
-pub(super) async fn definitions<C: GenericClient>(client: &C, table: &str) -> Result<Vec<Definition>> {
-    let rows = client.query_typed(include_str!("sql/definitions.sql"), &[(&table, Type::TEXT)]).await?;
+pub(super) async fn definitions(client: &Client, table: &str) -> Result<Vec<Definition>> {
+    let rows = client.rows(include_str!("sql/definitions.sql"), &[&table]).await?;
     let definition = |row: &tokio_postgres::Row| Definition {
         name: row.get(0),
         index: row.get::<_, Option<String>>(2).map(|method| Index { is_unique: row.get(1), method }),
@@ -97,8 +100,8 @@ pub(super) async fn definitions<C: GenericClient>(client: &C, table: &str) -> Re
 }
 
 /// Those of each table under its `name`, in one round trip.
-pub(super) async fn definitions_of_all<C: GenericClient>(
-    client: &C,
+pub(super) async fn definitions_of_all(
+    client: &Client,
     name: impl Fn(&Table) -> String,
 ) -> Result<PerTable<Vec<Definition>>> {
     let mut found = try_join_all(TABLES.map(name).iter().map(|table| definitions(client, table))).await?.into_iter();
@@ -112,22 +115,28 @@ impl IndexPlan {
     pub(super) async fn read(client: &mut Client, schema: &SchemaName, ddl: &IndexDdl) -> Result<Self> {
         // Temporary tables come first in every search path, so the files' unqualified names find them.
         let scratch = client.transaction().await?;
-        scratch.batch_execute(&TABLES.map(temporary_table_sql).concat()).await?;
+        let (tables, client) = (TABLES.map(temporary_table_sql).concat(), scratch.client());
+        let existing = definitions_of_all(client, |table| schema.qualify(table.name));
+        let (existing, created) = tokio::join!(biased; existing, client.batch_execute(&tables));
+        let (existing, ()) = (existing?, created?);
         for (file, sql) in &ddl.0 {
-            match scratch.batch_execute(sql).await.map_err(StoreError::from) {
-                Err(StoreError::Postgres(error)) if error.code().is_some_and(|code| !code.code().starts_with("57")) => {
-                    return Err(StoreError::IndexDdl(format!("{file}: {}", describe(&error))));
+            match client.batch_execute(sql).await.map_err(StoreError::from) {
+                Err(ref cause @ StoreError::Postgres(ref error)) if error.code().is_some() && !cause.is_passing() => {
+                    return Err(StoreError::IndexDdl(format!("{file}: {}", describe(error))));
                 }
                 outcome => outcome?,
             }
         }
-        let plan = Self(definitions_of_all(&scratch, |table| format!("pg_temp.{}", table.name)).await?);
-        if scratch.query_opt("SELECT WHERE to_regclass('pg_temp.blocks') IS NULL", &[]).await?.is_some() {
+        let (escaped, plan) = tokio::join!(
+            client.run("SELECT WHERE to_regclass('pg_temp.blocks') IS NULL", &[]),
+            definitions_of_all(client, |table| format!("pg_temp.{}", table.name)),
+        );
+        if escaped? > 0 {
             return Err(StoreError::IndexDdl("the files must not contain COMMIT or ROLLBACK".into()));
         }
+        let plan = Self(plan?);
         scratch.rollback().await?;
 
-        let existing = definitions_of_all(client, |table| schema.qualify(table.name)).await?;
         for ((table, wanted), existing) in TABLES.iter().zip(&plan.0).zip(existing) {
             let clashes =
                 |new: &&Definition| !new.is_among(&existing) && existing.iter().any(|old| old.name == new.name);

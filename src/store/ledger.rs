@@ -3,7 +3,7 @@
 use alloy_primitives::B256;
 use tokio_postgres::Client;
 
-use super::{Result, SchemaName, Session, StoreError, names, number_at, to_sql};
+use super::{Query, Result, SchemaName, Session, StoreError, names, number_at, to_sql};
 use crate::{
     chain::{Blocks, Head, Level, RangeSet},
     dataset::{CHECKPOINTS, TABLES},
@@ -68,7 +68,7 @@ pub(super) async fn read_where(client: &Client, schema: &SchemaName, condition: 
     let table = schema.qualify("blockhaul_ledger");
     let columns = "lower(blocks), upper(blocks), parent_hash, last_hash, verified, blocks::text";
     let mut entries: Vec<LedgerEntry> = Vec::new();
-    for row in client.query_typed(&format!("SELECT {columns} FROM {table} WHERE {condition} ORDER BY 1"), &[]).await? {
+    for row in client.rows(&format!("SELECT {columns} FROM {table} WHERE {condition} ORDER BY 1"), &[]).await? {
         let number = |column: usize| u64::try_from(row.try_get::<_, i64>(column).ok()?).ok();
         let entry = || {
             let start = number(0).filter(|&start| entries.last().is_none_or(|below| below.blocks.end <= start))?;
@@ -91,14 +91,14 @@ pub(super) async fn read_where(client: &Client, schema: &SchemaName, condition: 
 pub async fn stored_head(client: &Client, schema: &SchemaName, number: u64) -> Result<Option<Head>> {
     let partition =
         format!("SELECT lower(blocks) FROM {} WHERE blocks @> $1::int8", schema.qualify("blockhaul_partitions"));
-    let Some(partition) = client.query_opt(&partition, &[&to_sql(number)]).await? else { return Ok(None) };
+    let Some(partition) = client.row_if_any(&partition, &[&to_sql(number)]).await? else { return Ok(None) };
     let blocks = schema.qualify(&names::leaf(TABLES[0], number_at(&partition, 0)));
     let checkpoints = schema.qualify(CHECKPOINTS.0);
     let query = format!(
         "SELECT hash, parent_hash FROM {blocks} WHERE number = $1
          UNION ALL SELECT hash, parent_hash FROM {checkpoints} WHERE number = $1 LIMIT 1"
     );
-    let row = client.query_opt(&query, &[&to_sql(number)]).await?;
+    let row = client.row_if_any(&query, &[&to_sql(number)]).await?;
     Ok(row.map(|row| Head { number, hash: hash_at(&row, 0), parent_hash: hash_at(&row, 1) }))
 }
 
@@ -108,7 +108,7 @@ pub(super) async fn skipped_heights(client: &Client, schema: &SchemaName, blocks
         "SELECT number, hash, parent_hash FROM {} WHERE number >= $1 AND number < $2 AND hash = parent_hash ORDER BY 1",
         schema.qualify(CHECKPOINTS.0)
     );
-    Ok(client.query(&query, &[&to_sql(blocks.start), &to_sql(blocks.end)]).await?.iter().map(head_of).collect())
+    Ok(client.rows(&query, &[&to_sql(blocks.start), &to_sql(blocks.end)]).await?.iter().map(head_of).collect())
 }
 
 fn head_of(row: &tokio_postgres::Row) -> Head {
@@ -129,7 +129,7 @@ impl Session {
     pub async fn stored(&self) -> Result<RangeSet> {
         let query =
             "SELECT lower(run), upper(run) FROM unnest((SELECT range_agg(blocks) FROM blockhaul_ledger)) AS run";
-        let rows = self.control.lock().await.query(query, &[]).await?;
+        let rows = self.control.lock().await.rows(query, &[]).await?;
         Ok(rows.iter().map(|row| number_at(row, 0)..number_at(row, 1)).collect())
     }
 
@@ -137,7 +137,7 @@ impl Session {
     pub async fn compact_ledger(&self, within: &Blocks) -> Result<()> {
         let compact = include_str!("sql/compact_ledger.sql");
         let control = self.control.lock().await;
-        control.execute(compact, &[&to_sql(within.start), &to_sql(within.end)]).await?;
+        control.run(compact, &[&to_sql(within.start), &to_sql(within.end)]).await?;
         Ok(control.batch_execute(include_str!("sql/thin_checkpoints.sql")).await?)
     }
 
@@ -149,7 +149,7 @@ impl Session {
         let query = "SELECT number, hash, parent_hash FROM blockhaul_checkpoints WHERE number >= $2 AND number < $3
                      ORDER BY abs(number - $1) LIMIT 1";
         let bounds = [number, within.start, within.end].map(to_sql);
-        let row = self.control.lock().await.query_opt(query, &[&bounds[0], &bounds[1], &bounds[2]]).await?;
+        let row = self.control.lock().await.row_if_any(query, &[&bounds[0], &bounds[1], &bounds[2]]).await?;
         Ok(row.as_ref().map(head_of))
     }
 

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 use tokio_postgres::{Client, SimpleQueryMessage};
 
-use super::{Result, SchemaName, StoreError, connection::Database};
+use super::{Query, Result, SchemaName, StoreError};
 
 /// A server needs a moment to notice that a holder has died.
 const GRACE: Duration = Duration::from_millis(500);
@@ -43,14 +43,14 @@ impl WriterLock {
     pub(super) async fn acquire(&self, control: &Client) -> Result<()> {
         let deadline = Instant::now() + GRACE;
         loop {
-            let is_taken = self.try_acquire(control).await?;
-            let Some(Holder { backend, description }) = self.holder(control).await? else { continue };
+            let (is_taken, holder) = tokio::try_join!(biased; self.try_acquire(control), self.holder(control))?;
+            let Some(Holder { backend, description }) = holder else { continue };
             if is_taken {
                 *self.last_backend.lock() = Some(backend);
                 return Ok(());
             }
             if self.last_backend.lock().as_ref() == Some(&backend) {
-                control.execute("SELECT pg_terminate_backend($1)", &[&backend.0]).await?;
+                control.run("SELECT pg_terminate_backend($1)", &[&backend.0]).await?;
             } else if Instant::now() > deadline {
                 return Err(StoreError::Locked { schema: self.schema.clone(), holder: description });
             }
@@ -77,13 +77,13 @@ impl WriterLock {
     }
 
     async fn call(&self, control: &Client, function: &str) -> Result<bool> {
-        Ok(control.query_one(&format!("SELECT {function}($1, $2)"), &[&self.key, &WRITER]).await?.get(0))
+        Ok(control.row(&format!("SELECT {function}($1, $2)"), &[&self.key, &WRITER]).await?.get(0))
     }
 
     /// Any one of them, where workers share the lock. A replica knows of none.
     pub(super) async fn holder(&self, client: &Client) -> Result<Option<Holder>> {
         let query = format!("SELECT pid, backend_start::text, application_name, client_addr::text {HOLDERS} LIMIT 1");
-        Ok(client.query_opt(&query, &[&self.key, &WRITER]).await?.map(|row| {
+        Ok(client.row_if_any(&query, &[&self.key, &WRITER]).await?.map(|row| {
             let (process, text) = (row.get(0), |column: usize| row.get::<_, Option<String>>(column));
             let from = text(3).map(|address| format!(", from {address}")).unwrap_or_default();
             Holder {
@@ -127,7 +127,7 @@ impl WriterLock {
     async fn end_holders(&self, control: &Client, mark: i32, condition: &str) -> Result<()> {
         // Another role's connections cannot be ended; the epoch and the ledger keep those from doing harm.
         let end = format!("SELECT pg_terminate_backend(pid) {HOLDERS} AND usename = session_user AND {condition}");
-        while control.execute(&end, &[&self.key, &mark]).await? > 0 {
+        while control.run(&end, &[&self.key, &mark]).await? > 0 {
             sleep(Duration::from_millis(10)).await;
         }
         Ok(())
@@ -138,18 +138,18 @@ fn pool_mark(control: i32) -> i32 {
     control.saturating_add(POOLED + 1)
 }
 
-/// Behind a transaction pooler, a second client either gets our server process or pushes us to another.
-pub(super) async fn refuse_transaction_pooler(database: &Database, control: &Client) -> Result<()> {
+/// Behind a transaction pooler, a second client either gets our server process or pushes us to another. Leaves
+/// that one in a transaction.
+pub(super) async fn refuse_transaction_pooler(control: &Client, other: &Client) -> Result<()> {
     async fn backend(client: &Client, query: &str) -> Result<Option<String>> {
         Ok(client.simple_query(query).await?.into_iter().find_map(|message| match message {
             SimpleQueryMessage::Row(row) => row.get(0).map(str::to_owned),
             _ => None,
         }))
     }
-    let (ours, other) = tokio::try_join!(backend(control, "SELECT pg_backend_pid()"), database.connect())?;
-    let theirs = backend(&other, "BEGIN; SELECT pg_backend_pid()").await?;
+    let ours = backend(control, "SELECT pg_backend_pid()").await?;
+    let theirs = backend(other, "BEGIN; SELECT pg_backend_pid()").await?;
     let is_pooled = theirs == ours || backend(control, "SELECT pg_backend_pid()").await? != ours;
-    other.batch_execute("ROLLBACK").await?;
     if is_pooled {
         return Err(StoreError::Unsuitable(
             "DATABASE_URL leads to a transaction pooler, which cannot hold the lock that keeps a second writer out. \

@@ -1,8 +1,8 @@
 //! A partition is one range of blocks in every table. Its tables are created, attached and dropped together.
 
-use tokio_postgres::{Client, types::Type};
+use tokio_postgres::Client;
 
-use super::{Result, SchemaName, Session, citus, names, number_at, to_sql, unlogged};
+use super::{Query, Result, SchemaName, Session, citus::Citus, names, number_at, to_sql, unlogged};
 use crate::{
     chain::Blocks,
     dataset::{TABLES, Table},
@@ -46,9 +46,13 @@ pub struct Hooks {
 }
 
 pub async fn hooks(client: &Client, schema: &SchemaName, derived: &[&str]) -> Result<Hooks> {
+    hooks_on(Citus::find(client).await?, client, schema, derived).await
+}
+
+pub(super) async fn hooks_on(citus: Citus, client: &Client, schema: &SchemaName, derived: &[&str]) -> Result<Hooks> {
     let tables = [&TABLES.map(|table| table.name), derived].concat();
-    let row = client.query_one(include_str!("sql/hooks.sql"), &[&schema.as_str(), &tables]).await?;
-    let is_distributed = citus::distributes(client, schema).await?;
+    let row = client.row(include_str!("sql/hooks.sql"), &[&schema.as_str(), &tables]).await?;
+    let is_distributed = citus.distributes(client, schema).await?;
     Ok(Hooks { has_triggers: row.get(0), is_published: row.get(1), is_distributed })
 }
 
@@ -71,15 +75,7 @@ impl Session {
                 .unwrap_or(PartitionState::Bare),
             is_attached: row.get(3),
         };
-        Ok(self
-            .control
-            .lock()
-            .await
-            .query_typed(query, &[(&self.schema.as_str(), Type::TEXT)])
-            .await?
-            .iter()
-            .map(partition)
-            .collect())
+        Ok(self.control.lock().await.rows(query, &[&self.schema.as_str()]).await?.iter().map(partition).collect())
     }
 
     /// The server's `max_locks_per_transaction`, if a dozen queries over all partitions would exhaust its lock table.
@@ -87,14 +83,14 @@ impl Session {
         let query = "
             SELECT per_transaction FROM CAST(current_setting('max_locks_per_transaction') AS int) AS per_transaction
             WHERE per_transaction * current_setting('max_connections')::int < 12 * 6 * (SELECT count(*) FROM blockhaul_partitions)";
-        Ok(self.control.lock().await.query_typed_opt(query, &[]).await?.map(|row| row.get(0)))
+        Ok(self.control.lock().await.row_if_any(query, &[]).await?.map(|row| row.get(0)))
     }
 
     /// Whether a new attached partition would inherit indexes.
     pub async fn parents_have_indexes(&self) -> Result<bool> {
         let tables = TABLES.map(|table| self.schema.qualify(table.name));
         let query = "SELECT EXISTS (SELECT FROM pg_index WHERE indrelid = ANY ($1::text[]::regclass[]))";
-        Ok(self.control.lock().await.query_one(query, &[&tables.as_slice()]).await?.get(0))
+        Ok(self.control.lock().await.row(query, &[&tables.as_slice()]).await?.get(0))
     }
 
     pub async fn create_partition(&self, partition: &Partition) -> Result<()> {
@@ -120,7 +116,7 @@ impl Session {
             "SELECT format('ALTER TABLE %s DROP CONSTRAINT IF EXISTS %I;', conrelid::regclass, conname) FROM pg_constraint
                      WHERE conrelid = ANY ($1::text[]::regclass[]) AND contype = 'f' AND conparentid <> 0";
         let drop_keys: String =
-            self.worker().await?.query(query, &[&leaves]).await?.iter().map(|row| row.get::<_, &str>(0)).collect();
+            self.worker().await?.rows(query, &[&leaves]).await?.iter().map(|row| row.get::<_, &str>(0)).collect();
         let [blocks, referencing @ ..] = TABLES.map(|table| self.detach_sql(table, start));
         let (old, new) = (range_sql(&partition.blocks), range_sql(&(start..end)));
         let sql = [
@@ -138,7 +134,7 @@ impl Session {
 
     pub(super) async fn set_state(&self, partition: &Partition, state: PartitionState) -> Result<()> {
         let update = "UPDATE blockhaul_partitions SET state = $2 WHERE lower(blocks) = $1";
-        self.control.lock().await.execute(update, &[&to_sql(partition.blocks.start), &state.name()]).await?;
+        self.control.lock().await.run(update, &[&to_sql(partition.blocks.start), &state.name()]).await?;
         Ok(())
     }
 

@@ -6,8 +6,8 @@ use futures::TryStreamExt;
 use tokio_postgres::{Client, RowStream};
 
 use super::{
-    Inventory, Ledger, Placement, Result, SchemaName, Watch, WriterLock, citus::among, connection::Database, inventory,
-    ledger, names, number_at, partitions::range_sql, quote, to_sql,
+    Inventory, Ledger, Placement, Query, Result, SchemaName, Watch, WriterLock, citus::among, connection::Database,
+    inventory, ledger, names, number_at, partitions::range_sql, query::typed, quote, session::configure, to_sql,
 };
 use crate::{
     chain::{Blocks, Head},
@@ -53,21 +53,24 @@ impl Reader {
 
     /// A connection for long scans, with the schema on its search path.
     pub async fn client(database: &Database, schema: &SchemaName) -> Result<Client> {
-        let client = database.connect_reader().await?;
-        client.execute(include_str!("sql/session_settings.sql"), &[&schema.as_str()]).await?;
+        let client = database.connect().await?;
         // A policy that hides rows gives an error, where it would look like damage.
-        client.batch_execute("SET row_security = off; SET max_parallel_workers_per_gather = 0").await?;
+        let settings =
+            "SET row_security = off; SET max_parallel_workers_per_gather = 0; SET default_transaction_read_only = on";
         // Ends a long sort once its reader has gone.
-        let _not_on_every_system = client.batch_execute("SET client_connection_check_interval = '1s'").await;
-        Ok(client)
+        let watching = client.batch_execute("SET client_connection_check_interval = '1s'");
+        let (configured, restricted, _not_on_every_system) =
+            tokio::join!(biased; configure(&client, schema), client.batch_execute(settings), watching);
+        Ok(configured.and(restricted).map(|()| client)?)
     }
 
     /// `None` if no sync has begun in the schema.
     pub async fn overview(&self) -> Result<Option<Overview>> {
         let Self { client, schema, .. } = self;
         client.batch_execute(BEGIN).await?;
-        let has_writer = WriterLock::new(schema.clone()).is_held(client).await?;
-        let overview = match inventory(client, schema).await? {
+        let lock = WriterLock::new(schema.clone());
+        let (has_writer, held) = tokio::try_join!(biased; lock.is_held(client), inventory(client, schema))?;
+        let overview = match held {
             Some(held) => Some(Overview { held, has_writer, extents: self.extents().await? }),
             None => None,
         };
@@ -78,7 +81,7 @@ impl Reader {
     async fn extents(&self) -> Result<Vec<Extent>> {
         let (tables, columns) = (TABLES.map(|table| table.name), TABLES.map(|table| table.block_column));
         let query = include_str!("sql/extents.sql");
-        let rows = self.client.query(query, &[&self.schema.as_str(), &&tables[..], &&columns[..]]).await?;
+        let rows = self.client.rows(query, &[&self.schema.as_str(), &&tables[..], &&columns[..]]).await?;
         Ok(rows
             .iter()
             .map(|row| Extent { blocks: number_at(row, 0)..number_at(row, 1), is_indexed: row.get(2) })
@@ -93,10 +96,14 @@ impl Reader {
         let watch = self.placement.watch(&self.client, &self.schema).await?;
         let unlisted = self.placement.unlisted_with_rows(&self.client, &self.schema, &relations, &with_parent).await?;
         let overlaps = format!("blocks && {}", range_sql(&with_parent));
-        let ledger = ledger::read_where(&self.client, &self.schema, &overlaps).await?;
-        let skipped = ledger::skipped_heights(&self.client, &self.schema, &with_parent).await?;
+        let (ledger, skipped) = tokio::join!(
+            biased;
+            ledger::read_where(&self.client, &self.schema, &overlaps),
+            ledger::skipped_heights(&self.client, &self.schema, &with_parent)
+        );
+        let (ledger, skipped) = (ledger?, skipped?);
         let runs = self.placement.runs_to_read(&self.client, &with_parent, &ledger, unlisted).await?;
-        let rows = self.client.query_raw(&Self::rows_sql(&relations, &runs), [0i64; 0]).await?;
+        let rows = self.client.query_typed_raw(&Self::rows_sql(&relations, &runs), typed(&[])).await?;
         Ok(Scan {
             blocks: place.blocks,
             ledger,
@@ -113,8 +120,9 @@ impl Reader {
         loop {
             let place = self.locate(wanted).await?;
             let tables = TABLES.map(|table| format!("ONLY {}", self.relation(table, &place))).join(", ");
-            let locked = self.client.batch_execute(&self.placement.opening_sql(BEGIN, &tables)).await;
-            if locked.is_ok() && self.locate(wanted).await? == place {
+            let opening = self.placement.opening_sql(BEGIN, &tables);
+            let (locked, again) = tokio::join!(biased; self.client.batch_execute(&opening), self.locate(wanted));
+            if locked.is_ok() && again? == place {
                 return Ok(place);
             }
             self.client.batch_execute("ROLLBACK").await?;
@@ -126,7 +134,7 @@ impl Reader {
 
     async fn locate(&self, wanted: &Blocks) -> Result<Place> {
         let (query, Blocks { start, end }) = (include_str!("sql/partition_apart.sql"), wanted.clone());
-        let apart = self.client.query_opt(query, &[&self.schema.as_str(), &to_sql(start), &to_sql(end)]).await?;
+        let apart = self.client.row_if_any(query, &[&self.schema.as_str(), &to_sql(start), &to_sql(end)]).await?;
         Ok(match apart.map(|row| number_at(&row, 0)..number_at(&row, 1)) {
             None => Place { blocks: start..end, partition: None },
             Some(apart) if apart.start > start => Place { blocks: start..apart.start, partition: None },

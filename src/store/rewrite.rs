@@ -1,13 +1,13 @@
 //! Puts sound rows in place of damaged ones, anywhere in the chain.
 
-use super::{Batch, Partition, PartitionState, Result, Session, StoreError, notice::Event, to_sql};
+use super::{Batch, Partition, PartitionState, Query, Result, Session, StoreError, notice::Event, to_sql};
 use crate::{chain::Blocks, dataset::TABLES};
 
 impl Session {
     /// Fails unless every partition has its tables.
     pub async fn check_partitions(&self) -> Result<()> {
         let (query, tables) = (include_str!("sql/lost_partition.sql"), TABLES.map(|table| table.name));
-        let lost = self.control.lock().await.query_opt(query, &[&self.schema.as_str(), &&tables[..]]).await?;
+        let lost = self.control.lock().await.row_if_any(query, &[&self.schema.as_str(), &&tables[..]]).await?;
         lost.map_or(Ok(()), |row| Err(StoreError::LostPartition { table: row.get(0), creation: row.get(1) }))
     }
 
@@ -22,7 +22,7 @@ impl Session {
         if let Some(batch) = batch {
             self.copy(&transaction, batch, epoch).await?;
             let close_cuts = include_str!("sql/close_cuts.sql");
-            transaction.execute(close_cuts, &[&to_sql(blocks.start), &to_sql(blocks.end)]).await?;
+            transaction.run(close_cuts, &[&to_sql(blocks.start), &to_sql(blocks.end)]).await?;
         }
         self.notify(&transaction, Event::Repair, blocks).await?;
         transaction.commit().await?;

@@ -7,7 +7,7 @@ use alloy_primitives::{hex, keccak256};
 use futures::{StreamExt, TryStreamExt, future::try_join_all, stream};
 
 use super::{
-    IndexPlan, Partition, PartitionState, Phase, Result, Session,
+    IndexPlan, Partition, PartitionState, Phase, Query, Result, Session,
     index_plan::{self, Definition},
     names::{self, LONGEST_IDENTIFIER, quote},
     notice::{self, Event},
@@ -102,7 +102,7 @@ impl Session {
             SELECT parent.reltuples <= 0 OR 1.2 * parent.reltuples < (
                 SELECT coalesce(sum(reltuples), 0) FROM pg_inherits JOIN pg_class ON oid = inhrelid WHERE inhparent = parent.oid)
             FROM pg_class parent WHERE oid = $1::text::regclass";
-        if !lacking.is_empty() || self.worker().await?.query_one(has_outgrown, &[&parent]).await?.get(0) {
+        if !lacking.is_empty() || self.worker().await?.row(has_outgrown, &[&parent]).await?.get(0) {
             self.analyze(table, &parent).await?;
         }
         Ok(())
@@ -141,7 +141,7 @@ impl Session {
 
     async fn definitions(&self, table: &str) -> Result<Vec<Definition>> {
         let client = self.worker().await?;
-        index_plan::definitions::<tokio_postgres::Client>(&client, table).await
+        index_plan::definitions(&client, table).await
     }
 
     /// One statement per core does more than one statement with parallel workers.

@@ -1,9 +1,12 @@
 //! A writer's hold on one schema. It lasts as long as the connection that holds the lock; after any failure of the
 //! database a new session starts over from what is stored.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicI64, Ordering::Relaxed},
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicI64, Ordering::Relaxed},
+    },
+    time::Duration,
 };
 
 use deadpool_postgres::{Connect, Manager, ManagerConfig, Object, Pool, PoolError, Runtime};
@@ -12,13 +15,16 @@ use tokio::{
     sync::{Mutex, RwLock, Semaphore, watch},
     task::JoinHandle,
 };
-use tokio_postgres::{Client, Config, types::Type};
+use tokio_postgres::{Client, Config};
 
-use super::{Claim, Placement, Result, SchemaName, StoreError, WriterLock, connection::Database, crew::Lease};
+use super::{Claim, Placement, Query, Result, SchemaName, StoreError, WriterLock, connection::Database, crew::Lease};
 use crate::{
     handler::Routine,
     observe::{Metrics, Work},
 };
+
+/// A batch takes eight round trips, which from here on leave its connection idle for much of the time.
+const DISTANT: Duration = Duration::from_millis(5);
 
 pub struct Session {
     pub(super) schema: SchemaName,
@@ -34,6 +40,7 @@ pub struct Session {
     pub(super) builds: Semaphore,
     pub(super) adding_constraint: Mutex<()>,
     pub(super) connections: usize,
+    is_distant: bool,
     epoch: AtomicI64,
     pub(super) metrics: Metrics,
     /// Writers share it and an unwind takes it whole. PostgreSQL would let overlapping writers starve the unwind.
@@ -44,7 +51,7 @@ pub struct Session {
 
 impl Session {
     pub(super) async fn begin_with(claim: Claim, epoch: i64, connections: usize) -> Result<Self> {
-        let placement = Placement::of(&*claim.control.lock().await, &claim.lock.schema).await?;
+        let placement = claim.citus.placement(&*claim.control.lock().await, &claim.lock.schema).await?;
         placement.finish_commits(&*claim.control.lock().await).await?;
         let timeout = Some(claim.database.connect_timeout());
         let connector = Connector { database: claim.database, lock: Arc::clone(&claim.lock), control: claim.backend };
@@ -63,6 +70,7 @@ impl Session {
             builds: Semaphore::new(connections),
             adding_constraint: Mutex::new(()),
             connections,
+            is_distant: claim.round_trip >= DISTANT,
             epoch: epoch.into(),
             metrics: Metrics::default(),
             turnstile: RwLock::new(()),
@@ -85,6 +93,11 @@ impl Session {
 
     pub fn writers(&self) -> usize {
         self.connections
+    }
+
+    /// For batches that wait for no other. Those to a distant server borrow the index builds' connections.
+    pub fn bulk_writers(&self) -> usize {
+        if self.is_distant { 2 * self.connections } else { self.connections }
     }
 
     /// Whether one more index build would have to wait its turn.
@@ -124,8 +137,7 @@ impl Session {
 pub(super) async fn configure(client: &Client, schema: &SchemaName) -> std::result::Result<(), tokio_postgres::Error> {
     // Ahead of the rest, which a very short timeout could cut off.
     let (unlimited, schema) = (client.batch_execute("SET statement_timeout = 0"), schema.as_str());
-    let settings =
-        async { client.query_typed(include_str!("sql/session_settings.sql"), &[(&schema, Type::TEXT)]).await };
+    let settings = async { client.rows(include_str!("sql/session_settings.sql"), &[&schema]).await };
     futures::future::try_join(unlimited, settings).await.map(drop)
 }
 

@@ -1,8 +1,6 @@
 //! The planner's statistics for loaded tables. A plain `ANALYZE` would cost as much as two of their largest indexes.
 
-use tokio_postgres::types::Type;
-
-use super::{Result, Session, quote};
+use super::{Query, Result, Session, quote};
 use crate::dataset::Table;
 
 /// Sorting a sample of calldata or signatures costs more than all other columns, and helps no plan.
@@ -14,7 +12,7 @@ impl Session {
         let query =
             "SELECT attname::text FROM pg_index JOIN pg_attribute ON attrelid = indrelid AND attnum = ANY (indkey)
                      WHERE indrelid = $1::regclass";
-        let keys = self.worker().await?.query_typed(query, &[(&relation, Type::TEXT)]).await?;
+        let keys = self.worker().await?.rows(query, &[&relation]).await?;
         let is_key = |name: &&str| keys.iter().any(|key| key.get::<_, &str>(0) == *name);
         let (keys, others): (Vec<_>, Vec<_>) = table.columns.iter().map(|column| column.name).partition(is_key);
         let analyze = |columns: Vec<_>| {
@@ -28,8 +26,7 @@ impl Session {
         }
         let tenth = "SELECT set_config(name, (current_setting(name)::int / 10 + 1)::text, true)
                      FROM CAST('default_statistics_target' AS text) AS name";
-        self.sample(format!("{tenth}; {}", analyze(others))).await?;
-        self.sample(analyze(keys)).await
+        self.sample(format!("{}; {tenth}; {}", analyze(keys), analyze(others))).await
     }
 
     /// Takes about as long for any table, so it does not queue behind the next partition's index builds.

@@ -3,7 +3,7 @@
 
 use futures::future::try_join_all;
 
-use super::{Partition, PartitionState, Result, SchemaName, Session, StoreError, to_sql};
+use super::{Partition, PartitionState, Query, Result, SchemaName, Session, StoreError, to_sql};
 use crate::{chain::Blocks, dataset::TABLES};
 
 const SENTINELS: &str = "blockhaul_sentinels";
@@ -57,6 +57,6 @@ impl Session {
 
     async fn has_sentinel(&self, partition: &Partition) -> Result<bool> {
         let query = format!("SELECT FROM {} WHERE first_block = $1", self.schema.qualify(SENTINELS));
-        Ok(self.control.lock().await.query_opt(&query, &[&to_sql(partition.blocks.start)]).await?.is_some())
+        Ok(self.control.lock().await.row_if_any(&query, &[&to_sql(partition.blocks.start)]).await?.is_some())
     }
 }

@@ -3,7 +3,7 @@
 use deadpool_postgres::Transaction;
 
 use super::{
-    Partition, PartitionState, Result, Session, StoreError,
+    Partition, PartitionState, Query, Result, Session, StoreError,
     notice::Event,
     partitions::{self, range_sql},
     to_sql,
@@ -63,7 +63,7 @@ impl Session {
         blocks: &Blocks,
     ) -> Result<i64> {
         let advance = "UPDATE blockhaul_chain SET epoch = txid_current() WHERE epoch = $1 RETURNING epoch";
-        let epoch = transaction.query_opt(advance, &[&self.epoch()]).await?.ok_or(StoreError::Superseded)?.get(0);
+        let epoch = transaction.row_if_any(advance, &[&self.epoch()]).await?.ok_or(StoreError::Superseded)?.get(0);
         // No batch can commit from here on, but DELETE would miss the rows of one that is halfway there.
         self.placement.wait_for_commits(transaction.client()).await?;
         self.commit_in_two_phases(transaction).await?;

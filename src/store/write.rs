@@ -9,7 +9,7 @@ use futures::{SinkExt, future::try_join_all};
 use tokio_postgres::{Statement, error::SqlState};
 
 use super::{
-    Partition, Result, Session, StoreError, derived,
+    Partition, Query, Result, Session, StoreError, derived,
     names::quote,
     notice::{self, Event},
     to_sql,
@@ -100,7 +100,7 @@ impl Session {
             // The batch before may be queued behind someone who waits for us: a deadlock that the server cannot see.
             let is_in_the_way =
                 "SELECT FROM pg_locks WHERE NOT granted AND pg_backend_pid() = ANY (pg_blocking_pids(pid))";
-            if transaction.execute(is_in_the_way, &[]).await? > 0 {
+            if transaction.run(is_in_the_way, &[]).await? > 0 {
                 transaction.rollback().await?;
                 let is_turn = turn.await;
                 transaction = self.begin(client).await?;
@@ -124,7 +124,7 @@ impl Session {
         let epoch = self.delete_rows(&transaction, partitions, orphaned).await?;
         let record = "INSERT INTO blockhaul_reorgs (first_block, depth, old_hash, new_hash) VALUES ($1, $2, $3, $4)";
         let (first, depth) = (to_sql(orphaned.start), to_sql(orphaned.end - orphaned.start));
-        transaction.execute(record, &[&first, &depth, &old_hash.as_slice(), &new_hash.as_slice()]).await?;
+        transaction.run(record, &[&first, &depth, &old_hash.as_slice(), &new_hash.as_slice()]).await?;
         self.notify(&transaction, Event::Reorg, orphaned).await?;
         for batch in batches {
             self.copy(&transaction, batch, epoch).await?;
@@ -216,7 +216,7 @@ async fn send(transaction: &Transaction<'_>, statement: &Statement, pieces: &[&R
 
 /// Until the commit, so no unwind or takeover can come between.
 pub(super) async fn hold_epoch(transaction: &Transaction<'_>, epoch: i64) -> Result<()> {
-    let held = transaction.execute("SELECT FROM blockhaul_chain WHERE epoch = $1 FOR SHARE", &[&epoch]).await?;
+    let held = transaction.run("SELECT FROM blockhaul_chain WHERE epoch = $1 FOR SHARE", &[&epoch]).await?;
     if held == 1 { Ok(()) } else { Err(StoreError::Superseded) }
 }
 

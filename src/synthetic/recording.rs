@@ -119,7 +119,10 @@ impl Recording {
         let result = match (call["method"].as_str(), rendered) {
             (Some("eth_getBlockByNumber"), Some(rendered)) if params[1] == true => &rendered.block,
             (Some("eth_getBlockReceipts"), Some(rendered)) => &rendered.receipts,
-            (Some("debug_traceBlockByNumber" | "debug_traceBlockByHash"), Some(Rendered { traces: Some(traces), .. })) => traces,
+            (
+                Some("debug_traceBlockByNumber" | "debug_traceBlockByHash"),
+                Some(Rendered { traces: Some(traces), .. }),
+            ) => traces,
             _ => return vec![self.headers.respond(call).into()],
         };
         let result = match self.form == Form::Compressed {

@@ -246,6 +246,10 @@ async fn a_full_disk_stops_the_sync_with_the_reason_and_it_resumes_later() {
     let running = on_disk(&["sync"]).start();
     eventually("it follows the tip", async || db.value("SELECT count(*) FROM blockhaul_heartbeat").await == "1").await;
     disk.resize(&format!("remount,size={}", used() + (8 << 20)));
-    db.run(&format!("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name LIKE '% {} %'", running.pid())).await;
+    db.run(&format!(
+        "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name LIKE '% {} %'",
+        running.pid()
+    ))
+    .await;
     running.exits_with(1).await.says(&["disk is full"]);
 }

@@ -2,15 +2,16 @@
 
 mod location;
 mod lock;
+mod upload;
 
-use std::{fmt, fs, io, sync::Arc, time::Duration};
+use std::{fmt, fs, io, path::PathBuf, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use futures::TryStreamExt;
 pub use location::{Access, Location};
 use lock::Lock;
-use object_store::{ObjectStore, ObjectStoreExt, buffered::BufWriter, local::LocalFileSystem, path::Path};
-use tokio::io::AsyncWriteExt;
+use object_store::{ObjectStore, ObjectStoreExt, local::LocalFileSystem, path::Path};
+pub(super) use upload::Upload;
 
 use super::{ExportError, Result};
 use crate::runtime::with_causes;
@@ -18,20 +19,23 @@ use crate::runtime::with_causes;
 const LOCK: &str = "_blockhaul/lock";
 /// On a disk an unfinished file has a name, which must be nowhere near a table's folder.
 const STAGING: &str = "_blockhaul/staging";
-const UPLOAD_PART: usize = 8 << 20;
-const PARTS_IN_FLIGHT: usize = 2;
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 /// The parts of all writers share the uplink: those of eight get through in this time at 0.6 Mbit/s.
 const UPLOAD_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 
 pub(super) struct Destination {
     store: Arc<dyn ObjectStore>,
-    /// The same store, with more patience.
-    uploads: Arc<dyn ObjectStore>,
+    uploads: Uploads,
     root: Path,
     url: String,
     access: Access,
     lock: Lock,
+}
+
+enum Uploads {
+    Folder(PathBuf),
+    /// The same store, with more patience.
+    Bucket(Arc<dyn ObjectStore>),
 }
 
 impl Destination {
@@ -41,7 +45,7 @@ impl Destination {
                 let folder = std::path::absolute(folder.join(chain)).unwrap_or_else(|_| folder.join(chain));
                 let url = folder.display().to_string();
                 let (store, lock) = open_folder(&folder).map_err(|error| failure("write to", &url, access, &error))?;
-                (Arc::clone(&store), store, Path::default(), url, lock)
+                (Uploads::Folder(folder), store, Path::default(), url, lock)
             }
             Location::Bucket(bucket) => {
                 let root = bucket.prefix.clone().join(chain);
@@ -51,7 +55,7 @@ impl Destination {
                 let uploads = bucket.store(access, UPLOAD_TIMEOUT).map_err(unusable)?;
                 let lock = Lock::of_object(Arc::clone(&store), below(&root, LOCK)).await;
                 let lock = lock.map_err(|error| failure("write to", &url, access, &error))?;
-                (uploads, store, root, url, lock)
+                (Uploads::Bucket(uploads), store, root, url, lock)
             }
         };
         let lock = lock.ok_or_else(|| ExportError::Busy(url.clone()))?;
@@ -91,15 +95,6 @@ impl Destination {
         }
     }
 
-    pub(super) fn upload(self: &Arc<Self>, name: &str) -> Upload {
-        let is_on_disk = matches!(self.lock, Lock::File { .. });
-        let staged = is_on_disk.then(|| below(&self.root, &format!("{STAGING}/{:016x}", fastrand::u64(..))));
-        let path = staged.clone().unwrap_or_else(|| below(&self.root, name));
-        let writer = BufWriter::with_capacity(Arc::clone(&self.uploads), path, UPLOAD_PART);
-        let writer = writer.with_max_concurrency(PARTS_IN_FLIGHT);
-        Upload { destination: Arc::clone(self), name: name.into(), staged, writer }
-    }
-
     pub(super) async fn release(&self) {
         self.lock.release().await;
     }
@@ -128,9 +123,9 @@ fn open_folder(folder: &std::path::Path) -> io::Result<(Arc<dyn ObjectStore>, Op
     fs::create_dir_all(&staging)?;
     let lock = Lock::of_file(&folder.join(LOCK))?;
     if lock.is_some() {
-        fs::remove_dir_all(staging)?;
+        fs::remove_dir_all(&staging)?;
+        fs::create_dir(staging)?;
     }
-    // A name is taken to mean a whole file, so the data must be on the disk before the name is.
     let store = LocalFileSystem::new_with_prefix(folder)?.with_fsync(true).with_automatic_cleanup(true);
     Ok((Arc::new(store), lock))
 }
@@ -142,37 +137,6 @@ fn below(root: &Path, name: &str) -> Path {
 fn failure(action: &'static str, place: &str, access: &Access, error: &dyn std::error::Error) -> ExportError {
     let reason = access.redact(with_causes(error)).replace(char::is_control, " ");
     ExportError::Destination { action, place: place.into(), reason }
-}
-
-/// A file that no reader sees until it is published.
-pub(super) struct Upload {
-    destination: Arc<Destination>,
-    name: String,
-    staged: Option<Path>,
-    writer: BufWriter,
-}
-
-impl Upload {
-    /// Returns how many bytes those were.
-    pub(super) async fn append(&mut self, bytes: Vec<u8>) -> Result<u64> {
-        let count = bytes.len() as u64;
-        self.writer.put(bytes.into()).await.map_err(|error| self.destination.failure("write", &self.name, &error))?;
-        Ok(count)
-    }
-
-    pub(super) async fn publish(mut self) -> Result<()> {
-        let Self { destination, name, staged, writer } = &mut self;
-        destination.check_lock()?;
-        writer.shutdown().await.map_err(|error| destination.failure("write", name, &error))?;
-        let Some(staged) = staged else { return Ok(()) };
-        let moved = destination.store.rename(staged, &below(&destination.root, name)).await;
-        moved.map_err(|error| destination.failure("write", name, &error))
-    }
-
-    /// Frees the parts that a bucket would go on charging for.
-    pub(super) async fn abandon(mut self) {
-        let _never_visible_anyway = self.writer.abort().await;
-    }
 }
 
 #[cfg(test)]

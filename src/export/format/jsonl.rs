@@ -1,22 +1,21 @@
 //! One JSON object for each row. Decimals are strings, because most readers of JSON round large numbers.
 
-use alloy_primitives::hex;
 use chrono::{DateTime, SecondsFormat};
 use serde::Serialize;
 
-use super::Encoder;
-use crate::export::{
-    Result,
-    shape::{Column, Kind, Sink, Value},
-};
+use super::{Batch, Encoder};
+use crate::export::shape::{Column, Kind, Sink, Value, put_hex};
 
-const BATCH: usize = 4 << 20;
+const BATCH: usize = 8 << 20;
 
+#[derive(Default)]
 pub(super) struct Jsonl {
     /// Each column's kind, and its key with the colon.
     columns: Vec<(Kind, Vec<u8>)>,
     is_in_row: bool,
     is_in_list: bool,
+    /// The last time, and its JSON. All the rows of a block have the same.
+    last_time: (Option<i64>, Vec<u8>),
     out: Vec<u8>,
 }
 
@@ -28,7 +27,7 @@ impl Jsonl {
             key.push(b':');
             (column.kind, key)
         };
-        Self { columns: columns.iter().map(describe).collect(), is_in_row: false, is_in_list: false, out: Vec::new() }
+        Self { columns: columns.iter().map(describe).collect(), ..Self::default() }
     }
 
     fn put_key(&mut self, column: usize) {
@@ -62,11 +61,20 @@ impl Sink for Jsonl {
             Value::Double(number) => put(out, &number.to_string().replace("inf", "Infinity")),
             Value::Decimal { text, .. } => put(out, text),
             Value::Timestamp(microseconds) => {
-                let time = DateTime::from_timestamp_micros(microseconds).expect("its year was checked");
-                put(out, &time.to_rfc3339_opts(SecondsFormat::AutoSi, true));
+                let (last, json) = &mut self.last_time;
+                if last.replace(microseconds) != Some(microseconds) {
+                    let time = DateTime::from_timestamp_micros(microseconds).expect("its year was checked");
+                    json.clear();
+                    put(json, &time.to_rfc3339_opts(SecondsFormat::AutoSi, true));
+                }
+                out.extend_from_slice(json);
             }
             Value::Bytes(bytes) => match kind {
-                Kind::Binary => ["\"0x", &hex::encode(bytes), "\""].iter().for_each(|text| out.extend(text.as_bytes())),
+                Kind::Binary => {
+                    out.push(b'"');
+                    put_hex(out, bytes);
+                    out.push(b'"');
+                }
                 // The text of a `jsonb` is always one line.
                 Kind::Json => out.extend_from_slice(bytes),
                 _ => put(out, &String::from_utf8_lossy(bytes)),
@@ -96,12 +104,10 @@ impl Encoder for Jsonl {
         self.out.len() >= BATCH
     }
 
-    fn flush(&mut self) -> Result<Vec<u8>> {
-        Ok(std::mem::take(&mut self.out))
-    }
-
-    fn finish(&mut self) -> Result<Vec<u8>> {
-        self.flush()
+    fn take_batch(&mut self, is_last: bool) -> Batch {
+        let next = Vec::with_capacity(if is_last { 0 } else { BATCH + BATCH / 8 });
+        let out = std::mem::replace(&mut self.out, next);
+        Box::new(|| Ok(out))
     }
 }
 
@@ -120,6 +126,6 @@ mod tests {
             jsonl.value(1, Value::Null);
             jsonl.end_row();
         }
-        assert_eq!(jsonl.finish().unwrap(), b"{\"n\":null}\n{\"extra\":null,\"n\":null}\n");
+        assert_eq!(jsonl.take_batch(true)().unwrap(), b"{\"n\":null}\n{\"extra\":null,\"n\":null}\n");
     }
 }

@@ -14,13 +14,19 @@ pub enum Format {
     Jsonl,
 }
 
+/// Gives the file's next bytes, and must be called in its turn.
+pub(super) type Batch = Box<dyn FnOnce() -> Result<Vec<u8>> + Send>;
+
 /// Makes one file, and holds only a bounded batch of its rows.
 pub(super) trait Encoder: Sink + Send {
+    /// Here, so that a row costs one dynamic call and not one for each cell. `text` is only scratch space.
+    fn add(&mut self, table: &Table, row: &[u8], text: &mut Vec<u8>) -> Result<()> {
+        table.decode(row, text, self)
+    }
+
     fn is_full(&self) -> bool;
-    /// The file's next bytes.
-    fn flush(&mut self) -> Result<Vec<u8>>;
-    /// The file's last bytes.
-    fn finish(&mut self) -> Result<Vec<u8>>;
+    /// The rows so far, to be encoded while the next are added.
+    fn take_batch(&mut self, is_last: bool) -> Batch;
 }
 
 impl Format {

@@ -6,6 +6,7 @@ use std::{
 };
 
 use bytes::Bytes;
+use parking_lot::Mutex;
 use parquet::{
     basic::{Compression, LogicalType, Repetition, TimeUnit, Type as Physical},
     column::writer::{ColumnWriter, ColumnWriterImpl},
@@ -18,7 +19,7 @@ use parquet::{
     schema::types::Type,
 };
 
-use super::Encoder;
+use super::{Batch, Encoder};
 use crate::export::{
     Result,
     shape::{Column, Kind, Sink, Value},
@@ -38,7 +39,7 @@ const NULL_ELEMENT: i16 = 2;
 const ELEMENT: i16 = 3;
 
 pub(super) struct Parquet {
-    writer: SerializedFileWriter<Vec<u8>>,
+    writer: Arc<Mutex<SerializedFileWriter<Vec<u8>>>>,
     columns: Vec<Gathered>,
     /// The repetition level of the next element, while a list is open.
     repetition: Option<i16>,
@@ -75,21 +76,18 @@ impl Parquet {
         }
         let writer = SerializedFileWriter::new(Vec::new(), schema.into(), properties.build().into())?;
         let columns = columns.iter().map(|column| Gathered { is_list: column.is_list, ..Gathered::default() });
-        Ok(Self { writer, columns: columns.collect(), repetition: None, size: 0 })
+        Ok(Self { writer: Arc::new(writer.into()), columns: columns.collect(), repetition: None, size: 0 })
     }
+}
 
-    fn write_row_group(&mut self) -> ParquetResult<()> {
-        if take(&mut self.size) == 0 {
-            return Ok(());
-        }
-        let mut group = self.writer.next_row_group()?;
-        for column in &mut self.columns {
-            let mut writer = group.next_column()?.expect("the schema has each column");
-            column.drain_into(writer.untyped())?;
-            writer.close()?;
-        }
-        group.close().map(drop)
+fn write_row_group(file: &mut SerializedFileWriter<Vec<u8>>, columns: Vec<Gathered>) -> ParquetResult<()> {
+    let mut group = file.next_row_group()?;
+    for column in columns {
+        let mut writer = group.next_column()?.expect("the schema has each column");
+        column.write_to(writer.untyped())?;
+        writer.close()?;
     }
+    group.close().map(drop)
 }
 
 fn field(column: &Column) -> ParquetResult<Type> {
@@ -120,7 +118,22 @@ fn field(column: &Column) -> ParquetResult<Type> {
 }
 
 impl Gathered {
-    fn drain_into(&mut self, writer: &mut ColumnWriter<'_>) -> ParquetResult<()> {
+    /// With room for about as many values.
+    fn successor(&self) -> Self {
+        fn like<T>(old: &[T]) -> Vec<T> {
+            Vec::with_capacity(old.len() + old.len() / 8)
+        }
+        let Self { is_list, definitions, repetitions, words, bytes } = self;
+        Self {
+            is_list: *is_list,
+            definitions: like(definitions),
+            repetitions: like(repetitions),
+            words: like(words),
+            bytes: like(bytes),
+        }
+    }
+
+    fn write_to(mut self, writer: &mut ColumnWriter<'_>) -> ParquetResult<()> {
         let (bytes, mut start) = (Bytes::from(take(&mut self.bytes)), 0);
         let mut slice = |end: i64| ByteArray::from(bytes.slice(replace(&mut start, end as usize)..end as usize));
         match writer {
@@ -131,9 +144,7 @@ impl Gathered {
             ColumnWriter::ByteArrayColumnWriter(writer) => self.write(writer, slice),
             ColumnWriter::FixedLenByteArrayColumnWriter(writer) => self.write(writer, |end| slice(end).into()),
             _ => unreachable!("no kind has another physical type"),
-        }?;
-        *self = Self { is_list: self.is_list, ..Self::default() };
-        Ok(())
+        }
     }
 
     fn write<T: DataType>(
@@ -206,15 +217,21 @@ impl Encoder for Parquet {
         self.size >= ROW_GROUP
     }
 
-    /// The writer counts its own offsets, so what it has written can be taken from under it.
-    fn flush(&mut self) -> Result<Vec<u8>> {
-        self.write_row_group()?;
-        Ok(take(self.writer.inner_mut()))
-    }
-
-    fn finish(&mut self) -> Result<Vec<u8>> {
-        self.write_row_group()?;
-        self.writer.finish()?;
-        Ok(take(self.writer.inner_mut()))
+    fn take_batch(&mut self, is_last: bool) -> Batch {
+        let next = self.columns.iter().filter(|_| !is_last).map(Gathered::successor).collect();
+        let (columns, size, writer) =
+            (replace(&mut self.columns, next), take(&mut self.size), Arc::clone(&self.writer));
+        Box::new(move || {
+            let mut writer = writer.lock();
+            if size > 0 {
+                writer.inner_mut().reserve(size);
+                write_row_group(&mut writer, columns)?;
+            }
+            if is_last {
+                writer.finish()?;
+            }
+            // The writer counts its own offsets, so what it has written can be taken from under it.
+            Ok(take(writer.inner_mut()))
+        })
     }
 }

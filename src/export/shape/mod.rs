@@ -8,7 +8,7 @@ use std::fmt;
 
 pub use overrides::Overrides;
 use tokio_postgres::types::{Kind as Category, Type};
-pub(super) use value::{Sink, Value, integer};
+pub(super) use value::{Sink, Value, integer, put_hex};
 
 /// The most digits that Spark's and DuckDB's decimals hold, and BigQuery's before the point.
 const DECIMAL_DIGITS: u8 = 38;

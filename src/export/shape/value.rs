@@ -66,9 +66,7 @@ impl Column {
         text.clear();
         Ok(match (self.wire, self.kind) {
             (Wire::Bytea, Kind::String) => {
-                text.extend_from_slice(b"0x");
-                text.resize(2 + 2 * bytes.len(), 0);
-                hex::encode_to_slice(bytes, &mut text[2..]).expect("there is room for each digit");
+                put_hex(text, bytes);
                 Value::Bytes(text)
             }
             (Wire::Bytea | Wire::Text, _) => Value::Bytes(bytes),
@@ -106,6 +104,14 @@ impl Column {
             format!("{:.100} does not fit {}. Make it a string in EXPORT_TYPES, and use --rewrite.", text(), self.kind)
         })
     }
+}
+
+#[inline]
+pub(in crate::export) fn put_hex(out: &mut Vec<u8>, bytes: &[u8]) {
+    out.extend_from_slice(b"0x");
+    let start = out.len();
+    out.resize(start + 2 * bytes.len(), 0);
+    hex::encode_to_slice(bytes, &mut out[start..]).expect("there is room for each digit");
 }
 
 /// Of any width.

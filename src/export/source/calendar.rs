@@ -6,7 +6,7 @@ use super::{Source, Table, table::Rows};
 use crate::{
     chain::Blocks,
     export::{ExportError, Result},
-    store::number_at,
+    store::{Query, number_at},
 };
 
 const DAY: i64 = 86_400;
@@ -88,7 +88,7 @@ impl<'a> Calendar<'a> {
         let (middle, sampled) = (blocks.start + width / 2, width.div_ceil(SAMPLE));
         let sample = table.rows.within(&(middle..middle + sampled));
         let query = format!("SELECT coalesce(sum(pg_column_size(ROW({}))), 0)::int8 {sample}", table.selection);
-        Ok((number_at(&self.source.client.query_one(&query, &[]).await?, 0) / sampled).saturating_mul(width))
+        Ok((number_at(&self.source.client.row(&query, &[]).await?, 0) / sampled).saturating_mul(width))
     }
 
     /// The block from which on no day `is_before`.
@@ -105,14 +105,14 @@ impl<'a> Calendar<'a> {
 
     async fn first_block(&self, rows: &Rows, blocks: &Blocks, condition: &str) -> Result<Option<u64>> {
         let query = first_row(rows, blocks, condition, "");
-        Ok(self.source.client.query_typed(&query, &[]).await?.first().map(|row| number_at(row, 0)))
+        Ok(self.source.client.rows(&query, &[]).await?.first().map(|row| number_at(row, 0)))
     }
 
     /// The first of `blocks` whose time is known. Skipped heights have none, nor have most blocks where `blocks` is empty.
     async fn first_dated(&self, table: &Table, blocks: &Blocks) -> Result<Option<(u64, NaiveDate)>> {
         let (clock, time) = &table.clock;
         let query = first_row(clock, blocks, "true", &format!(", floor(extract(epoch FROM {time}))::int8"));
-        let rows = self.source.client.query_typed(&query, &[]).await?;
+        let rows = self.source.client.rows(&query, &[]).await?;
         let dated = |row: &tokio_postgres::Row| {
             Some((number_at(row, 0), DateTime::from_timestamp(row.get::<_, Option<_>>(1)?, 0)?.date_naive()))
         };

@@ -15,7 +15,7 @@ use crate::{
         Overrides, Result,
         shape::{Column, Kind},
     },
-    store::quote,
+    store::{Query, quote},
 };
 
 /// Readers take this column from the folders' names.
@@ -33,7 +33,7 @@ impl Source {
     /// Without `names`, the chain's tables and the derived ones that are configured.
     pub(in crate::export) async fn tables(&self, names: &[String], overrides: &Overrides) -> Result<Vec<Table>> {
         let mut columns = BTreeMap::<String, Vec<Row>>::new();
-        for row in self.client.query(include_str!("sql/columns.sql"), &[&self.view.schema().as_str()]).await? {
+        for row in self.client.rows(include_str!("sql/columns.sql"), &[&self.view.schema().as_str()]).await? {
             columns.entry(row.get(0)).or_default().push(row);
         }
         let mut candidates = self.candidates().await?;
@@ -69,7 +69,7 @@ impl Source {
             is_default: true,
         };
         let mut candidates: Vec<_> = self.chain.selection.names().into_iter().map(own).collect();
-        for row in self.client.query(include_str!("sql/makers.sql"), &[]).await? {
+        for row in self.client.rows(include_str!("sql/makers.sql"), &[]).await? {
             let (name, maker): (String, _) =
                 (row.get(0), row.get::<_, Option<_>>(1).map_or(Maker::Decoder, Maker::Handlers));
             // A handler's SQL may also name tables that it only reads.

@@ -17,7 +17,7 @@ use super::{ExportError, Result, manifest::Anchor};
 use crate::{
     chain::{Blocks, Profile, RangeSet},
     inspect::view::View,
-    store::{self, ChainState, Reader, SchemaName, connection::Database, number_at, to_sql},
+    store::{self, ChainState, Query, Reader, SchemaName, connection::Database, number_at, to_sql},
 };
 
 pub(super) struct Source {
@@ -51,14 +51,17 @@ pub(super) async fn connect(database: &Database, schema: &SchemaName) -> Result<
 
 impl Source {
     pub(super) async fn connect(database: &Database, schema: &SchemaName) -> Result<Self> {
-        let view = View::new(database, database.connect_reader().await?, schema.clone()).await?;
-        let held = view.inventory().await?;
+        let viewing = async {
+            let view = View::new(database, database.connect_reader().await?, schema.clone()).await?;
+            Ok((view.inventory().await?, view))
+        };
+        let ((held, view), client) = tokio::try_join!(viewing, connect(database, schema))?;
         let held = held.ok_or_else(|| ExportError::Unsuitable(format!("nothing has been synced into {view}")))?;
-        Ok(Self { client: connect(database, schema).await?, view, chain: held.chain })
+        Ok(Self { client, view, chain: held.chain })
     }
 
     pub(super) async fn history(&self) -> Result<History> {
-        let row = self.client.query_one(include_str!("sql/history.sql"), &[]).await?;
+        let row = self.client.row(include_str!("sql/history.sql"), &[]).await?;
         let last_unwind = row.get::<_, Option<i64>>(0).map(|_| unwind_of(&row));
         Ok(History { profile: Profile::of(self.chain.id), schema_created: row.get(3), last_unwind })
     }
@@ -67,7 +70,7 @@ impl Source {
     pub(super) async fn unwound_since(&self, known: Option<&Unwind>, table: &Table) -> Result<Option<RangeSet>> {
         let query = "SELECT id, lower(blocks), upper(blocks) FROM blockhaul_unwinds
                      WHERE id >= $1 AND NOT isempty(blocks) ORDER BY id";
-        let rows = self.client.query(query, &[&known.map_or(0, |unwind| unwind.id)]).await?;
+        let rows = self.client.rows(query, &[&known.map_or(0, |unwind| unwind.id)]).await?;
         let mut unwinds = rows.iter().map(unwind_of);
         if known.is_some() && unwinds.next().as_ref() != known {
             return Ok(None);
@@ -92,7 +95,7 @@ impl Source {
     pub(super) async fn anchor_from(&self, mut block: u64) -> Result<Option<Anchor>> {
         if !self.chain.selection.has_blocks() {
             let query = "SELECT number FROM blockhaul_checkpoints WHERE number >= $1 ORDER BY number LIMIT 1";
-            let Some(next) = self.client.query_opt(query, &[&to_sql(block)]).await? else { return Ok(None) };
+            let Some(next) = self.client.row_if_any(query, &[&to_sql(block)]).await? else { return Ok(None) };
             block = number_at(&next, 0);
         }
         let head = store::stored_head(&self.client, self.view.schema(), block).await?;

@@ -6,7 +6,7 @@ use super::{History, Source, Table, table::Maker};
 use crate::{
     chain::{Blocks, RangeSet},
     export::Result,
-    store::{self, Heartbeat},
+    store::{self, Heartbeat, Query},
 };
 
 /// Longer than any known chain takes to finalize a block, and as long as the OP Stack's sequencing window.
@@ -28,7 +28,7 @@ impl Source {
             Maker::Decoder => {
                 let states = store::table_states(&self.client, schema).await?;
                 let same = "SELECT FROM blockhaul_tables WHERE name = $1 AND definition = $2";
-                let is_same = self.client.execute(same, &[&table.name, &table.definition]).await? > 0;
+                let is_same = self.client.run(same, &[&table.name, &table.definition]).await? > 0;
                 states.into_iter().find(|state| *state.name == table.name).and_then(|state| {
                     start = start.max(state.start_block);
                     (is_same && state.is_indexed).then(|| end_in(&state.loaded, start))
@@ -73,6 +73,6 @@ impl Source {
             clock.within(blocks),
             clock.block
         );
-        Ok(self.client.query_opt(&query, &[]).await?.and_then(|row| row.get(0)).unwrap_or_default())
+        Ok(self.client.row_if_any(&query, &[]).await?.and_then(|row| row.get(0)).unwrap_or_default())
     }
 }

@@ -1,15 +1,13 @@
 //! The indexes through which an account is found, and the query for each.
 
-use tokio_postgres::types::Type;
-
 use super::{
     Entry, Kind, Position, Search,
     entry::{LOG_COLUMNS, TRANSACTION_COLUMNS},
 };
 use crate::{
     chain::transfer,
-    inspect::view::{Parameters, Result, View},
-    store::{SchemaName, to_sql},
+    inspect::view::{Result, View},
+    store::{Parameters, SchemaName, to_sql},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -72,22 +70,16 @@ impl Lookup {
         };
         let word = search.address.into_word();
         let value = if matches!(self, Self::Topic1 | Self::Topic2) { &word[..] } else { &search.address[..] };
-        let events = (search.only == Some(Kind::Transfers)).then(|| transfer::SIGNATURES.map(|topic| topic.to_vec()));
-        let parameters: &Parameters = &[
-            (&value, Type::BYTEA),
-            (&to_sql(first), Type::INT8),
-            (&to_sql(last), Type::INT8),
-            (&transaction, Type::INT4),
-            (&log, Type::INT4),
-            (&to_sql(most as u64), Type::INT8),
-            (&events.as_ref().map(|events| events.as_slice()), Type::BYTEA_ARRAY),
-        ];
+        let events = (search.only == Some(Kind::Transfers))
+            .then(|| transfer::SIGNATURES.iter().map(|topic| topic.as_slice()).collect::<Vec<_>>());
+        let parameters: &Parameters =
+            &[&value, &to_sql(first), &to_sql(last), &transaction, &log, &to_sql(most as u64), &events];
         let party = (search.only != Some(Kind::Events)).then_some(search.address);
         let entry = |row| match self {
             Self::Sender | Self::Recipient => Entry::of_transaction(row),
             Self::Emitter | Self::Topic1 | Self::Topic2 => Entry::of_log(row, party),
         };
-        let rows = view.query(&self.sql(view.schema()), parameters).await?;
+        let rows = view.rows(&self.sql(view.schema()), parameters).await?;
         Ok(rows.iter().map(entry).collect())
     }
 }

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use futures::future::try_join_all;
+
 use super::{Difference, Sides, digests, rows, tables::Table};
 use crate::{
     chain::Blocks,
@@ -52,9 +54,12 @@ pub(super) async fn descend(views: &Sides<View>, tables: &[Table], blocks: &Bloc
 async fn split<'a>(views: &Sides<View>, Suspect { blocks, tables }: &Suspect<'a>) -> Result<(Vec<Suspect<'a>>, u64)> {
     let width = (blocks.end - blocks.start).div_ceil(PARTS);
     let (mut parts, mut rows) = (BTreeMap::<u64, Vec<&Table>>::new(), 0);
-    for &table in tables {
+    let digest = async |table: &&Table| {
         let part = format!("({} - $1) / {width}", quote(&table.block_column));
-        for (part, digests) in digests::by_group::<i64>(views, table, blocks, &part).await? {
+        digests::by_group::<i64>(views, table, blocks, &part).await
+    };
+    for (&table, digested) in tables.iter().zip(try_join_all(tables.iter().map(&digest)).await?) {
+        for (part, digests) in digested {
             rows += digests.this.rows.max(digests.other.rows);
             if digests.differ() {
                 parts.entry(blocks.start + part.unsigned_abs() * width).or_default().push(table);

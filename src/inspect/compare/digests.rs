@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use tokio_postgres::types::{FromSqlOwned, Type};
+use tokio_postgres::types::FromSqlOwned;
 
 use super::{
     Sides,
@@ -36,7 +36,7 @@ pub(super) async fn by_group<G: FromSqlOwned + Ord>(
             table = view.schema().qualify(&table.name),
             block = quote(&table.block_column),
         );
-        view.query(&sql, &[(&to_sql(blocks.start), Type::INT8), (&to_sql(blocks.end), Type::INT8)]).await
+        view.rows(&sql, &[&to_sql(blocks.start), &to_sql(blocks.end)]).await
     };
     let Sides { this, other } = views.both(ask).await?;
     let digest = |row| Digest { rows: number_at(row, 1), sum: row.get(2) };

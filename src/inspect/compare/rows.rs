@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, slice};
 
 use serde::Serialize;
-use tokio_postgres::{Row, types::Type};
+use tokio_postgres::Row;
 
 use super::{
     Sides, digests,
@@ -81,7 +81,7 @@ async fn values(view: &View, table: &Table, block: u64, key_sql: &str, keys: &[&
         table = view.schema().qualify(&table.name),
         block = quote(&table.block_column),
     );
-    view.query(&sql, &[(&to_sql(block), Type::INT8), (&keys, Type::TEXT_ARRAY)]).await
+    view.rows(&sql, &[&to_sql(block), &keys]).await
 }
 
 fn differing_columns(table: &Table, rows: Sides<&Row>) -> Vec<ColumnDifference> {

@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
-use tokio_postgres::types::Type;
 
 use super::{Side, Sides};
 use crate::{
@@ -61,7 +60,7 @@ pub(super) async fn in_common(views: &Sides<View>) -> Result<(Vec<Table>, Vec<Sc
 async fn read(view: &View) -> Result<BTreeMap<String, Table>> {
     let (sql, schema, known) = (include_str!("sql/columns.sql"), view.schema().as_str(), view.whole_tables().await?);
     let mut tables = BTreeMap::new();
-    for row in view.query(sql, &[(&schema, Type::NAME), (&known.as_slice(), Type::NAME_ARRAY)]).await? {
+    for row in view.rows(sql, &[&schema, &known.as_slice()]).await? {
         let new = || Table { name: row.get(0), block_column: row.get(1), columns: Vec::new() };
         let column =
             Column { name: row.get(2), sql_type: row.get(3), is_built_in: row.get(4), is_in_primary_key: row.get(5) };

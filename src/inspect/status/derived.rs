@@ -5,7 +5,7 @@ use tokio_postgres::Client;
 
 use crate::{
     observe::units,
-    store::{self, HandlerState, Result, SchemaName, TableState, number_at},
+    store::{self, HandlerState, Query, Result, SchemaName, TableState, number_at},
 };
 
 #[derive(Serialize)]
@@ -62,7 +62,7 @@ pub(super) async fn tables(client: &Client, schema: &SchemaName) -> Result<Vec<D
 /// Apart from the rest, since a wrong ABI makes millions to count.
 pub(super) async fn count_undecoded(client: &Client, schema: &SchemaName, tables: &mut [DerivedStatus]) -> Result<()> {
     let query = format!("SELECT table_name, count(*) FROM {} GROUP BY 1", schema.qualify("blockhaul_undecoded"));
-    for row in client.query(&query, &[]).await? {
+    for row in client.rows(&query, &[]).await? {
         if let Some(table) = tables.iter_mut().find(|table| table.name == row.get::<_, &str>(0)) {
             table.undecoded_logs = number_at(&row, 1);
         }

@@ -9,7 +9,7 @@ use tokio_postgres::Client;
 use crate::{
     chain::Blocks,
     observe::{Stage, units::Rates},
-    store::{self, Heartbeat, Inventory, Phase, Placement, Result, SchemaName, StoreError, literal, number_at},
+    store::{self, Heartbeat, Inventory, Phase, Placement, Query, Result, SchemaName, StoreError, literal, number_at},
 };
 
 #[derive(Serialize)]
@@ -103,8 +103,14 @@ impl Status {
             let lag_blocks = head_height.map(|head| stored.count_missing(&(start.block..head + 1)));
             Running { phase, head_height, lag_blocks, rates, eta_seconds: eta.map(|eta| eta.as_secs()) }
         };
-        let invalid = client.query(include_str!("invalid_indexes.sql"), &[&schema.as_str()]).await?;
         let reorgs = format!("SELECT count(*) FROM {}", schema.qualify("blockhaul_reorgs"));
+        let (invalid, reorgs, heartbeat, derived, handlers) = tokio::try_join!(
+            async { Ok(client.rows(include_str!("invalid_indexes.sql"), &[&schema.as_str()]).await?) },
+            async { Ok(client.row(&reorgs, &[]).await?) },
+            Heartbeat::read(client, schema),
+            derived::tables(client, schema),
+            derived::handlers(client, schema),
+        )?;
         let ranges = held.ledger.levels().into_iter();
         Ok(Some(Self {
             schema: schema.as_str().into(),
@@ -120,11 +126,11 @@ impl Status {
                 .collect(),
             gaps: held.ledger.gaps_from(start.block).into_iter().map(Range::from).collect(),
             invalid_indexes: invalid.iter().map(|row| row.get(0)).collect(),
-            reorgs: number_at(&client.query_one(&reorgs, &[]).await?, 0),
-            sync: Heartbeat::read(client, schema).await?.map(running),
+            reorgs: number_at(&reorgs, 0),
+            sync: heartbeat.map(running),
             tables: Vec::new(),
-            derived: derived::tables(client, schema).await?,
-            handlers: derived::handlers(client, schema).await?,
+            derived,
+            handlers,
             held,
         }))
     }
@@ -159,7 +165,7 @@ async fn tables(client: &Client, schema: &SchemaName) -> Result<Vec<TableSize>> 
         measures => measures?,
     };
     let query = format!(include_str!("sizes.sql"), schema = schema.quoted(), measures = measures);
-    let rows = client.query(&query, &[&schema.as_str()]).await?;
+    let rows = client.rows(&query, &[&schema.as_str()]).await?;
     let size = |row: &tokio_postgres::Row| TableSize {
         name: row.get(0),
         estimated_rows: number_at(row, 1),

@@ -17,6 +17,7 @@ use std::{
     time::Duration,
 };
 
+use futures::future::join_all;
 use parking_lot::Mutex;
 use rayon::prelude::*;
 use tokio::{task::JoinSet, time::Instant};
@@ -33,6 +34,7 @@ use crate::{
     store::{Ledger, Overview, Phase, Reader, SchemaName, connection::Database},
     sync::SyncError,
 };
+use plan::Chunks;
 use walk::{Checked, Walk};
 
 type Result<T> = std::result::Result<T, SyncError>;
@@ -106,7 +108,7 @@ pub struct Auditor {
 struct Audit {
     auditor: Auditor,
     gaps: RangeSet,
-    chunks: Mutex<Box<dyn Iterator<Item = Blocks> + Send>>,
+    chunks: Mutex<Chunks>,
     blocks_read: AtomicU64,
     outcome: Mutex<Outcome>,
 }
@@ -118,13 +120,15 @@ impl Auditor {
         let audit = Arc::new(Audit {
             auditor: self.clone(),
             gaps: Holes::of(overview).gaps,
-            chunks: Mutex::new(Box::new(plan::chunks(wanted, &stored, extents, 4 * self.connections as u64))),
+            chunks: Mutex::new(Chunks::new(wanted, &stored, extents, 4 * self.connections as u64)),
             blocks_read: AtomicU64::new(0),
             outcome: Mutex::default(),
         });
         let mut workers = JoinSet::new();
-        while workers.len() < self.connections {
-            match Reader::connect(&self.database, &self.schema).await {
+        let mut readers = join_all((0..self.connections).map(|_| Reader::connect(&self.database, &self.schema))).await;
+        readers.sort_by_key(std::result::Result::is_err);
+        for reader in readers {
+            match reader {
                 Err(error) if error.is_out_of_connections() && !workers.is_empty() => break,
                 reader => workers.spawn(Arc::clone(&audit).work(reader?)),
             };
@@ -191,7 +195,10 @@ impl Audit {
         let (mut outcome, mut sound) = (Outcome::default(), Vec::new());
         let mut walk = Walk::new(blocks.clone(), &ledger, std::mem::take(&mut scan.skipped), &self.gaps, &mut outcome);
         let mut batch = scan.next_blocks(bytes).await?;
+        let (mut blocks_seen, mut bytes_seen) = (0, 0);
         while !batch.is_empty() {
+            blocks_seen += batch.len() as u64;
+            bytes_seen += batch.iter().map(|block| block.size() as u64).sum::<u64>();
             let (audit, ledger) = (Arc::clone(self), Arc::clone(&ledger));
             let check = move || batch.par_iter().map(|stored| audit.auditor.check(&ledger, stored)).collect::<Vec<_>>();
             let (checked, next) = tokio::join!(cpu::run(check), scan.next_blocks(bytes));
@@ -201,6 +208,7 @@ impl Audit {
             }
             batch = next?;
         }
+        self.chunks.lock().weigh(blocks_seen, bytes_seen);
         if scan.was_overtaken().await? {
             *idle = Some(reader);
             return Ok(chunk.start);

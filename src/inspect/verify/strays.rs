@@ -3,7 +3,7 @@
 use serde::Serialize;
 use tokio_postgres::Client;
 
-use crate::store::{self, Placement, Result, SchemaName, to_sql};
+use crate::store::{self, Placement, Query, Result, SchemaName, to_sql};
 
 #[derive(PartialEq, Serialize)]
 pub struct Stray {
@@ -40,10 +40,8 @@ async fn in_snapshot(client: &Client, schema: &SchemaName) -> Result<Vec<Stray>>
             schema.qualify(&table.name)
         );
         for outside in table.loaded.missing(&(0..u64::MAX)) {
-            if let Some(block) = client
-                .query_one(&query, &[&to_sql(outside.start), &to_sql(outside.end)])
-                .await?
-                .get::<_, Option<i64>>(0)
+            if let Some(block) =
+                client.row(&query, &[&to_sql(outside.start), &to_sql(outside.end)]).await?.get::<_, Option<i64>>(0)
             {
                 let detail = format!(
                     "{} has rows of it, which no sync stored; drop the table, and a sync loads it anew",

@@ -3,7 +3,6 @@
 use std::fmt;
 
 use serde::Serialize;
-use tokio_postgres::types::Type;
 
 use super::{Result, View};
 use crate::{
@@ -39,7 +38,7 @@ impl View {
     pub async fn coverage(&self) -> Result<Coverage> {
         let sql = format!(include_str!("sql/coverage.sql"), schema = self.schema.quoted());
         let mut coverage = Coverage::default();
-        for row in self.query(&sql, &[(&self.schema.as_str(), Type::NAME)]).await? {
+        for row in self.rows(&sql, &[&self.schema.as_str()]).await? {
             (coverage.epoch, coverage.start, coverage.is_settled) = (row.get(0), number_at(&row, 1), row.get(2));
             let Some(is_readable) = row.get(5) else { continue };
             let run = number_at(&row, 3)..number_at(&row, 4);

@@ -9,16 +9,11 @@ mod coverage;
 use std::fmt;
 
 pub use coverage::{Coverage, Extent, Standing};
-use tokio_postgres::{
-    Client, Row,
-    error::SqlState,
-    types::{ToSql, Type},
-};
+use tokio_postgres::{Client, Row, error::SqlState};
 
-use crate::store::{self, Inventory, Placement, SchemaName, StoreError, connection::Database};
+use crate::store::{self, Inventory, Parameters, Placement, Query, SchemaName, StoreError, connection::Database};
 
 pub(super) type Result<T> = std::result::Result<T, ReadError>;
-pub(super) type Parameters<'a> = [(&'a (dyn ToSql + Sync), Type)];
 
 #[derive(Debug, thiserror::Error)]
 pub enum ReadError {
@@ -42,10 +37,15 @@ impl View {
     /// `client` is one of `database`'s readers.
     pub async fn new(database: &Database, client: Client, schema: SchemaName) -> Result<Self> {
         let mut view = Self { client, schema, placement: Placement::default(), database: database.to_string() };
-        view.query(include_str!("sql/settings.sql"), &[]).await?;
-        view.placement = Placement::of(&view.client, &view.schema).await.map_err(|error| view.explain(error))?;
-        // The server then ends a statement whose client has gone, however it went. Some systems cannot tell.
-        let _unsupported = view.client.batch_execute("SET client_connection_check_interval = '200ms'").await;
+        let (configured, placement, _unsupported) = tokio::join!(
+            biased;
+            view.rows(include_str!("sql/settings.sql"), &[]),
+            Placement::of(&view.client, &view.schema),
+            // The server then ends a statement whose client has gone, however it went. Some systems cannot tell.
+            view.client.batch_execute("SET client_connection_check_interval = '200ms'"),
+        );
+        configured?;
+        view.placement = placement.map_err(|error| view.explain(error))?;
         Ok(view)
     }
 
@@ -73,8 +73,8 @@ impl View {
     }
 
     /// Planned anew for its values, so that it locks only the partitions that it reads.
-    pub(super) async fn query(&self, sql: &str, parameters: &Parameters<'_>) -> Result<Vec<Row>> {
-        self.client.query_typed(sql, parameters).await.map_err(|error| self.explain(error.into()))
+    pub(super) async fn rows(&self, sql: &str, parameters: &Parameters<'_>) -> Result<Vec<Row>> {
+        self.client.rows(sql, parameters).await.map_err(|error| self.explain(error.into()))
     }
 
     fn explain(&self, error: StoreError) -> ReadError {

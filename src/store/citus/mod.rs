@@ -13,7 +13,7 @@ pub use snapshot::Watch;
 pub(super) use snapshot::among;
 use tokio_postgres::Client;
 
-use super::{Result, SchemaName, Session, StoreError, names::literal, number_at, write::copy_in};
+use super::{Query, Result, SchemaName, Session, StoreError, names::literal, number_at, write::copy_in};
 use crate::{
     chain::{Blocks, RangeSet},
     dataset::TABLES,
@@ -30,14 +30,40 @@ pub struct Placement {
     shard_ids: RangeSet,
 }
 
-impl Placement {
-    pub async fn of(client: &Client, schema: &SchemaName) -> Result<Self> {
-        if !is_installed(client).await? {
-            return Ok(Self::default());
+/// Whether a database has the extension.
+#[derive(Clone, Copy)]
+pub(super) struct Citus {
+    is_installed: bool,
+}
+
+impl Citus {
+    pub(super) async fn find(client: &Client) -> Result<Self> {
+        Ok(Self { is_installed: client.run("SELECT FROM pg_extension WHERE extname = 'citus'", &[]).await? > 0 })
+    }
+
+    pub(super) async fn placement(self, client: &Client, schema: &SchemaName) -> Result<Placement> {
+        if !self.is_installed {
+            return Ok(Placement::default());
         }
         let tables = TABLES.map(|table| table.name);
-        let shards = client.query(include_str!("sql/shard_ids.sql"), &[&schema.as_str(), &&tables[..]]).await?;
-        Ok(Self { shard_ids: shards.iter().map(|shard| number_at(shard, 0)).map(|id| id..id + 1).collect() })
+        let shards = client.rows(include_str!("sql/shard_ids.sql"), &[&schema.as_str(), &&tables[..]]).await?;
+        Ok(Placement { shard_ids: shards.iter().map(|shard| number_at(shard, 0)).map(|id| id..id + 1).collect() })
+    }
+
+    /// As few as can carry these statements. Citus passes a whole text on to its workers, for each change in it.
+    pub(super) fn texts(self, statements: Vec<String>) -> Vec<String> {
+        if self.is_installed { statements } else { vec![statements.join("\n;")] }
+    }
+
+    /// Whether the schema is distributed, or will be once it is created.
+    pub(super) async fn distributes(self, client: &Client, schema: &SchemaName) -> Result<bool> {
+        Ok(self.is_installed && client.row(include_str!("sql/distributes.sql"), &[&schema.as_str()]).await?.get(0))
+    }
+}
+
+impl Placement {
+    pub async fn of(client: &Client, schema: &SchemaName) -> Result<Self> {
+        Citus::find(client).await?.placement(client, schema).await
     }
 
     pub fn is_distributed(&self) -> bool {
@@ -110,7 +136,7 @@ impl Session {
             return Ok(None);
         }
         let parents = TABLES.map(|table| self.schema.qualify(table.name));
-        let keys = self.worker().await?.query_one(include_str!("sql/parent_keys.sql"), &[&&parents[..]]).await?;
+        let keys = self.worker().await?.row(include_str!("sql/parent_keys.sql"), &[&&parents[..]]).await?;
         Ok(Some([keys.get(0), keys.get(1)]))
     }
 
@@ -122,12 +148,6 @@ impl Session {
         }
         Ok(())
     }
-}
-
-/// Whether the schema is distributed, or will be once it is created.
-pub(super) async fn distributes(client: &Client, schema: &SchemaName) -> Result<bool> {
-    Ok(is_installed(client).await?
-        && client.query_one(include_str!("sql/distributes.sql"), &[&schema.as_str()]).await?.get(0))
 }
 
 /// Distributes the parent tables, which must be empty. They share their shards' places with no other schema.
@@ -146,10 +166,6 @@ fn distribution_sql(relation: &str, column: &str, beside: &str) -> String {
     format!("PERFORM create_distributed_table({relation}, {column}, colocate_with => {beside});")
 }
 
-async fn is_installed(client: &Client) -> Result<bool> {
-    Ok(!client.query_typed("SELECT FROM pg_extension WHERE extname = 'citus'", &[]).await?.is_empty())
-}
-
 /// The one value that `query` gives on each of the `nodes`.
 async fn ask(client: &Client, nodes: &str, query: &str) -> Result<Vec<String>> {
     let asking = format!("SELECT nodename || ':' || nodeport, success, result FROM {nodes}");
@@ -157,5 +173,5 @@ async fn ask(client: &Client, nodes: &str, query: &str) -> Result<Vec<String>> {
         true => Ok(row.get(2)),
         false => Err(StoreError::Worker { address: row.get(0), reason: row.get(2) }),
     };
-    client.query(&asking, &[&query]).await?.iter().map(answer).collect()
+    client.rows(&asking, &[&query]).await?.iter().map(answer).collect()
 }

@@ -10,7 +10,7 @@ use super::Placement;
 use crate::{
     chain::{Blocks, RangeSet},
     dataset::Table,
-    store::{Ledger, Result, SchemaName, ledger, number_at, partitions::range_sql, to_sql},
+    store::{Ledger, Query, Result, SchemaName, ledger, number_at, partitions::range_sql, to_sql},
 };
 
 /// Notices the unwinds after its start. Where a snapshot hides those, it notices none.
@@ -23,7 +23,7 @@ impl Watch {
     pub async fn has_seen_unwind(&self, client: &Client, blocks: &Blocks) -> Result<bool> {
         let Some(last) = self.last_unwind else { return Ok(false) };
         let query = format!("SELECT FROM {} WHERE id > $1 AND blocks && {} LIMIT 1", self.table, range_sql(blocks));
-        Ok(client.execute(&query, &[&last]).await? > 0)
+        Ok(client.run(&query, &[&last]).await? > 0)
     }
 }
 
@@ -32,7 +32,7 @@ impl Placement {
     pub async fn watch(&self, client: &Client, schema: &SchemaName) -> Result<Watch> {
         let (table, mut last_unwind) = (schema.qualify("blockhaul_unwinds"), None);
         if self.is_distributed() {
-            last_unwind = client.query_one(&format!("SELECT coalesce(max(id), 0) FROM {table}"), &[]).await?.get(0);
+            last_unwind = client.row(&format!("SELECT coalesce(max(id), 0) FROM {table}"), &[]).await?.get(0);
             self.wait_for_commits(client).await?;
         }
         Ok(Watch { table, last_unwind })
@@ -64,7 +64,7 @@ impl Placement {
             .missing(blocks);
         for (table, relation) in relations.iter().filter(|_| !unlisted.is_empty()) {
             let (number, rows) = (table.block_column, among(table.block_column, &unlisted));
-            for row in client.query(&format!("SELECT DISTINCT {number} FROM {relation} WHERE {rows}"), &[]).await? {
+            for row in client.rows(&format!("SELECT DISTINCT {number} FROM {relation} WHERE {rows}"), &[]).await? {
                 found.insert(number_at(&row, 0)..number_at(&row, 0) + 1);
             }
         }

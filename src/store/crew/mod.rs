@@ -9,7 +9,7 @@ pub use tasks::{Task, TaskKind};
 use tokio_postgres::{Client, Row, error::SqlState};
 
 use super::{
-    Claim, HandlerState, Heartbeat, Result, SchemaName, Session, StoreError, TableState, handler_states,
+    Claim, HandlerState, Heartbeat, Query, Result, SchemaName, Session, StoreError, TableState, handler_states,
     names::literal, number_at, partitions::range_sql, table_states, to_sql,
 };
 use crate::chain::Blocks;
@@ -88,7 +88,7 @@ impl Session {
     /// Makes every worker leave, since mending the link below `block` needs the schema alone.
     pub async fn dissolve_crew(&self, block: u64) -> Result<()> {
         let update = "UPDATE blockhaul_crew SET broken_link = $2 WHERE epoch = $1";
-        self.control.lock().await.execute(update, &[&self.epoch(), &to_sql(block)]).await?;
+        self.control.lock().await.run(update, &[&self.epoch(), &to_sql(block)]).await?;
         Ok(())
     }
 
@@ -112,10 +112,10 @@ async fn plan(control: &Client) -> Result<Option<Plan>> {
 /// Queries the crew's tables, if there are any.
 async fn look(control: &Client, query: &str) -> Result<Option<Row>> {
     // Asked first, since an error for each look would fill the server's log.
-    if control.query_typed("SELECT WHERE to_regclass('blockhaul_crew') IS NOT NULL", &[]).await?.is_empty() {
+    if control.rows("SELECT WHERE to_regclass('blockhaul_crew') IS NOT NULL", &[]).await?.is_empty() {
         return Ok(None);
     }
-    unless_tables_are_missing(control.query_typed_opt(query, &[]).await.map_err(StoreError::from))
+    unless_tables_are_missing(control.row_if_any(query, &[]).await.map_err(StoreError::from))
 }
 
 /// Without the lock, tables may not be there yet, or be dropped at any moment.

@@ -6,7 +6,7 @@ use tokio_postgres::Client;
 
 use crate::{
     chain::Blocks,
-    store::{Result, Session, number_at, to_sql},
+    store::{Query, Result, Session, number_at, to_sql},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,7 +38,7 @@ impl Session {
     pub async fn claim_task(&self, kinds: &[TaskKind], most_blocks: u64) -> Result<Option<Task>> {
         let names: Vec<_> = kinds.iter().map(|kind| kind.name()).collect();
         let control = self.control.lock().await;
-        let row = control.query_opt(include_str!("sql/claim.sql"), &[&names, &to_sql(most_blocks)]).await?;
+        let row = control.row_if_any(include_str!("sql/claim.sql"), &[&names, &to_sql(most_blocks)]).await?;
         Ok(row.and_then(|row| {
             let kind = *kinds.iter().find(|kind| kind.name() == row.get::<_, &str>(0))?;
             Some(Task { kind, blocks: number_at(&row, 1)..number_at(&row, 2) })
@@ -47,7 +47,7 @@ impl Session {
 
     /// Ends this worker's [`TaskKind::LayOut`]: there is now a partition up to `end`.
     pub async fn laid_out(&self, end: u64) -> Result<()> {
-        self.control.lock().await.execute(include_str!("sql/lay_out.sql"), &[&to_sql(end)]).await?;
+        self.control.lock().await.run(include_str!("sql/lay_out.sql"), &[&to_sql(end)]).await?;
         Ok(())
     }
 
@@ -56,7 +56,7 @@ impl Session {
         let [loads, seals] = [TaskKind::Load, TaskKind::Seal].map(|kind| {
             done.iter().filter(|task| task.kind == kind).map(|task| to_sql(task.blocks.start)).collect::<Vec<_>>()
         });
-        self.control.lock().await.execute(include_str!("sql/report.sql"), &[&loads, &seals, &has_advanced]).await?;
+        self.control.lock().await.run(include_str!("sql/report.sql"), &[&loads, &seals, &has_advanced]).await?;
         Ok(())
     }
 
@@ -64,7 +64,7 @@ impl Session {
     /// Returns their server processes.
     pub async fn free_abandoned_tasks(&self, patience: Option<Duration>) -> Result<Vec<i32>> {
         let (control, patience) = (self.control.lock().await, patience.map(|patience| patience.as_secs_f64()));
-        let rows = control.query(include_str!("sql/absent.sql"), &[&self.lock.key, &patience]).await?;
+        let rows = control.rows(include_str!("sql/absent.sql"), &[&self.lock.key, &patience]).await?;
         let workers: Vec<i32> = rows.iter().map(|row| row.get(0)).collect();
         for &worker in &workers {
             // A frozen worker's open batch would block its successor's, and a dead one's index builds run on.
@@ -76,7 +76,7 @@ impl Session {
 }
 
 pub(super) async fn free(control: &Client, worker: i32) -> Result<()> {
-    control.execute(include_str!("sql/free.sql"), &[&worker]).await?;
-    control.execute("DELETE FROM blockhaul_heartbeat WHERE process = $1", &[&worker]).await?;
+    control.run(include_str!("sql/free.sql"), &[&worker]).await?;
+    control.run("DELETE FROM blockhaul_heartbeat WHERE process = $1", &[&worker]).await?;
     Ok(())
 }

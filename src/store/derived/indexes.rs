@@ -5,7 +5,7 @@ use futures::future::try_join_all;
 
 use crate::{
     dataset::derived::{DerivedColumn, DerivedTable, names},
-    store::{Result, Session, quote},
+    store::{Query, Result, Session, quote},
 };
 
 pub(super) const FOREIGN_KEY: &str = "blockhaul_block";
@@ -18,7 +18,7 @@ impl Session {
         let builds = try_join_all(lacking.into_iter().map(|statement| self.build(statement)));
         builds.await?.into_iter().for_each(|time| self.metrics.built_index(time));
         let unclaimed =
-            self.control.lock().await.query_opt(include_str!("sql/unclaimed_key.sql"), &[&relation]).await?;
+            self.control.lock().await.row_if_any(include_str!("sql/unclaimed_key.sql"), &[&relation]).await?;
         if let Some(index) = unclaimed {
             // Citus takes no other change in the statement that adds a key.
             let key = format!("ADD PRIMARY KEY USING INDEX {}", quote(index.get(0)));
@@ -26,12 +26,12 @@ impl Session {
         }
 
         let unfinished = "SELECT FROM blockhaul_tables WHERE name = $1 AND NOT is_indexed";
-        if self.control.lock().await.execute(unfinished, &[&table.name]).await? > 0 {
+        if self.control.lock().await.run(unfinished, &[&table.name]).await? > 0 {
             // Autovacuum gets to the other columns within a minute or so.
             let columns = ["block_number"].into_iter().chain(searched(table).map(|column| column.name.as_str()));
             self.build(format!("ANALYZE {relation} ({})", columns.map(quote).collect::<Vec<_>>().join(", "))).await?;
             let finish = "UPDATE blockhaul_tables SET is_indexed = true WHERE name = $1";
-            self.control.lock().await.execute(finish, &[&table.name]).await?;
+            self.control.lock().await.run(finish, &[&table.name]).await?;
         }
         Ok(())
     }
@@ -43,7 +43,7 @@ impl Session {
             .control
             .lock()
             .await
-            .query_opt(include_str!("sql/foreign_key.sql"), &[&relation, &FOREIGN_KEY])
+            .row_if_any(include_str!("sql/foreign_key.sql"), &[&relation, &FOREIGN_KEY])
             .await?;
         let Some(is_valid) = found.map(|found| found.get::<_, Option<bool>>(0)) else { return Ok(()) };
         if is_valid.is_none() {
@@ -65,7 +65,7 @@ impl Session {
         let query = format!(
             "SELECT conrelid::regclass::text FROM pg_constraint WHERE conname = '{FOREIGN_KEY}' AND confrelid = 'blocks'::regclass AND {condition}"
         );
-        let holders = self.control.lock().await.query_typed(&query, &[]).await?;
+        let holders = self.control.lock().await.rows(&query, &[]).await?;
         for holder in holders {
             self.constrain(holder.get(0), &format!("DROP CONSTRAINT {FOREIGN_KEY}")).await?;
         }
@@ -81,7 +81,7 @@ impl Session {
     /// The statements that build them. Any index that begins with a column will do for it.
     pub(super) async fn lacking_indexes(&self, table: &DerivedTable) -> Result<Vec<String>> {
         let (relation, control) = (self.schema.qualify(&table.name), self.control.lock().await);
-        let existing = control.query(include_str!("sql/leading_columns.sql"), &[&relation]).await?;
+        let existing = control.rows(include_str!("sql/leading_columns.sql"), &[&relation]).await?;
         let has = |column: &str, is_unique: bool| {
             existing.iter().any(|index| index.get::<_, &str>(0) == column && (index.get(1) || !is_unique))
         };
@@ -104,7 +104,7 @@ impl Session {
         for (mut name, unique, method) in wanted {
             // A renamed table keeps its indexes' names.
             while control
-                .execute("SELECT WHERE to_regclass($1) IS NOT NULL", &[&self.schema.qualify(&names::fit(&name))])
+                .run("SELECT WHERE to_regclass($1) IS NOT NULL", &[&self.schema.qualify(&names::fit(&name))])
                 .await?
                 > 0
             {

@@ -11,9 +11,9 @@ mod transactions;
 use std::sync::Arc;
 
 use deadpool_postgres::Transaction;
-use tokio_postgres::{Client, GenericClient};
+use tokio_postgres::Client;
 
-use super::{Result, SchemaName, Session, StoreError, names::literal, number_at, to_sql};
+use super::{Query, Result, SchemaName, Session, StoreError, names::literal, number_at, to_sql};
 use crate::chain::{Blocks, RangeSet};
 
 #[derive(Clone, Debug)]
@@ -30,8 +30,8 @@ pub struct TableState {
 }
 
 /// In one snapshot with the ledger.
-pub async fn table_states<C: GenericClient>(client: &C, schema: &SchemaName) -> Result<Vec<TableState>> {
-    let rows = client.query_typed(&format!(include_str!("sql/states.sql"), schema = schema.quoted()), &[]).await?;
+pub async fn table_states(client: &Client, schema: &SchemaName) -> Result<Vec<TableState>> {
+    let rows = client.rows(&format!(include_str!("sql/states.sql"), schema = schema.quoted()), &[]).await?;
     let state = |row: &tokio_postgres::Row| {
         let set = |column: usize| {
             let bounds: Vec<i64> = row.get(column);
@@ -54,7 +54,7 @@ pub async fn table_states<C: GenericClient>(client: &C, schema: &SchemaName) -> 
 /// None if there is no such table yet, or the operator has dropped it.
 pub(super) async fn loaded(client: &Client, schema: &SchemaName, table: &str) -> Result<RangeSet> {
     let both_exist = "SELECT WHERE to_regclass($1) IS NOT NULL AND to_regclass($2) IS NOT NULL";
-    if client.execute(both_exist, &[&schema.qualify(table), &schema.qualify("blockhaul_tables")]).await? == 0 {
+    if client.run(both_exist, &[&schema.qualify(table), &schema.qualify("blockhaul_tables")]).await? == 0 {
         return Ok(RangeSet::default());
     }
     let state = table_states(client, schema).await?.into_iter().find(|state| *state.name == *table);
@@ -71,8 +71,7 @@ pub(super) async fn enter_as_loaded(
     let update =
         "UPDATE blockhaul_tables SET loaded = loaded + multirange(int8range($2, $3)), is_filtered = is_filtered OR $4
                   WHERE name = ANY ($1) AND NOT loaded && int8range($2, $3)";
-    let updated =
-        transaction.execute(update, &[&names, &to_sql(blocks.start), &to_sql(blocks.end), &is_filtered]).await?;
+    let updated = transaction.run(update, &[&names, &to_sql(blocks.start), &to_sql(blocks.end), &is_filtered]).await?;
     if updated == names.len() as u64 { Ok(()) } else { Err(StoreError::Superseded) }
 }
 
@@ -87,7 +86,7 @@ impl Session {
 
     /// From now on the chain's batches have these tables, which must lack nothing. No batch may be under way.
     pub async fn set_followers(&self, names: &[&str]) -> Result<()> {
-        self.control.lock().await.execute(include_str!("sql/set_followers.sql"), &[&names]).await?;
+        self.control.lock().await.run(include_str!("sql/set_followers.sql"), &[&names]).await?;
         Ok(())
     }
 
@@ -95,7 +94,7 @@ impl Session {
     pub(super) async fn delete_derived(&self, transaction: &Transaction<'_>, blocks: &Blocks) -> Result<()> {
         let bounds = [blocks.start, blocks.end].map(to_sql);
         let holders =
-            transaction.query(include_str!("sql/unload.sql"), &[&self.schema.as_str(), &bounds[0], &bounds[1]]).await?;
+            transaction.rows(include_str!("sql/unload.sql"), &[&self.schema.as_str(), &bounds[0], &bounds[1]]).await?;
         let deletion = |holder: &tokio_postgres::Row| {
             let (name, rows) = (
                 holder.get(0),

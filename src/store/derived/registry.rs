@@ -8,7 +8,7 @@ use crate::{
         Selection,
         derived::{DerivedColumn, DerivedTable},
     },
-    store::{Result, Session, StoreError, names::literal, quote, to_sql},
+    store::{Query, Result, Session, StoreError, names::literal, quote, to_sql},
 };
 
 impl Session {
@@ -16,7 +16,7 @@ impl Session {
     pub async fn register_tables(&self, tables: &[Arc<DerivedTable>], selection: Selection, start: u64) -> Result<()> {
         let names: Vec<_> = tables.iter().map(|table| table.name.as_str()).collect();
         let left =
-            self.control.lock().await.query(include_str!("sql/retire.sql"), &[&self.schema.as_str(), &names]).await?;
+            self.control.lock().await.rows(include_str!("sql/retire.sql"), &[&self.schema.as_str(), &names]).await?;
         for row in left {
             tracing::info!("table {} is no longer configured; it stays, and gets no new rows", row.get::<_, &str>(0));
         }
@@ -51,7 +51,7 @@ impl Session {
             (table.definition(start), table.columns.iter().map(column).collect::<Vec<_>>().join(", "));
         let query = "SELECT to_regclass($2) IS NOT NULL, definition, columns
                      FROM (SELECT) AS one LEFT JOIN blockhaul_tables ON name = $1";
-        let found = self.control.lock().await.query_one(query, &[name, &relation]).await?;
+        let found = self.control.lock().await.row(query, &[name, &relation]).await?;
         // Without a key, a publication would forbid deleting its rows.
         let create = format!("CREATE TABLE {relation} ({columns}); ALTER TABLE {relation} REPLICA IDENTITY FULL;")
             + &self.placement.distribution_sql(&self.schema, &relation, "block_number");
@@ -91,7 +91,7 @@ impl Session {
         let is_indexed = self.lacking_indexes(table).await?.is_empty();
         let update = "UPDATE blockhaul_tables SET is_configured = true, is_indexed = $2
                       WHERE name = $1 AND (is_configured, is_indexed) <> (true, $2)";
-        self.control.lock().await.execute(update, &[name, &is_indexed]).await?;
+        self.control.lock().await.run(update, &[name, &is_indexed]).await?;
         Ok(())
     }
 }

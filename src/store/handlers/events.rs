@@ -8,7 +8,7 @@ use crate::{
     chain::Blocks,
     dataset::derived::{DerivedColumn, DerivedTable},
     handler::Event,
-    store::{Result, SchemaName, number_at, quote, to_sql},
+    store::{Query, Result, SchemaName, number_at, quote, to_sql},
 };
 
 /// In one step, from all tables together. Bounds the memory, and how long a reorg waits for the step.
@@ -28,7 +28,7 @@ pub(super) async fn affordable_end(
             "SELECT block_number FROM {relation} WHERE {} ORDER BY 1 OFFSET {most} LIMIT 1",
             within(&(blocks.start..end))
         );
-        end = transaction.query_opt(&query, &[]).await?.map_or(end, |row| number_at(&row, 0).max(blocks.start + 1));
+        end = transaction.row_if_any(&query, &[]).await?.map_or(end, |row| number_at(&row, 0).max(blocks.start + 1));
     }
     Ok(end)
 }
@@ -53,7 +53,7 @@ pub(super) async fn read(
             (table.columns.iter().map(column).collect::<Vec<_>>().join(", "), Arc::from(table.name.as_str()));
         let (relation, key) = (schema.qualify(&table.name), table.primary_key.join(", "));
         let rows = transaction
-            .query(&format!("SELECT {columns} FROM {relation} WHERE {} ORDER BY {key}", within(blocks)), &[])
+            .rows(&format!("SELECT {columns} FROM {relation} WHERE {} ORDER BY {key}", within(blocks)), &[])
             .await?;
         events.extend(rows.into_iter().map(|row| Event { table: Arc::clone(&name), row }));
     }

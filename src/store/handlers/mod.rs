@@ -9,7 +9,9 @@ use deadpool_postgres::Transaction;
 pub use state::{HandlerState, handler_states, leftover_rows};
 use tokio_postgres::error::{Severity, SqlState};
 
-use super::{Result, Session, StoreError, citus, error::describe, number_at, table_states, to_sql, write::hold_epoch};
+use super::{
+    Query, Result, Session, StoreError, citus, error::describe, number_at, table_states, to_sql, write::hold_epoch,
+};
 use crate::{
     chain::Blocks,
     dataset::derived::DerivedTable,
@@ -38,7 +40,7 @@ impl Session {
         let transaction = self.begin(&mut client).await?;
         hold_epoch(&transaction, self.epoch()).await?;
         let cursor = "SELECT next_block, owes_unwind FROM blockhaul_handlers WHERE name = $1";
-        let cursor = transaction.query_one(cursor, &[&routine.name]).await?;
+        let cursor = transaction.row(cursor, &[&routine.name]).await?;
         let (next, owes_unwind) = (number_at(&cursor, 0).max(start), cursor.get(1));
         let (tip_end, ready_end) = self.ends(&transaction, routine, next).await?;
         let has_work = owes_unwind || ready_end > next;
@@ -68,9 +70,7 @@ impl Session {
             }
         }
         let moved_to = (!blocks.is_empty()).then(|| to_sql(blocks.end));
-        transaction
-            .execute(include_str!("sql/advance.sql"), &[&routine.name, &moved_to, &(blocks.end >= tip_end)])
-            .await?;
+        transaction.run(include_str!("sql/advance.sql"), &[&routine.name, &moved_to, &(blocks.end >= tip_end)]).await?;
         transaction.commit().await?;
         if has_work {
             self.placement.finish_commits(&client).await?;
@@ -82,15 +82,15 @@ impl Session {
     pub async fn record_handler_error(&self, routine: &Routine, error: &StoreError) -> Result<()> {
         let (update, text) =
             ("UPDATE blockhaul_handlers SET error = $2 WHERE name = $1", error.to_string().replace('\0', " "));
-        self.control.lock().await.execute(update, &[&routine.name, &text]).await?;
+        self.control.lock().await.run(update, &[&routine.name, &text]).await?;
         Ok(())
     }
 
     /// Where the stored blocks from `next` on end, and where those end that all the tables it waits for have.
     async fn ends(&self, transaction: &Transaction<'_>, routine: &Routine, next: u64) -> Result<(u64, u64)> {
         let run = "SELECT upper(run) FROM unnest((SELECT range_agg(blocks) FROM blockhaul_ledger)) AS run WHERE run @> $1::int8";
-        let stored_end = transaction.query_opt(run, &[&to_sql(next)]).await?.map_or(next, |row| number_at(&row, 0));
-        let tables = table_states::<tokio_postgres::Transaction<'_>>(transaction, &self.schema).await?;
+        let stored_end = transaction.row_if_any(run, &[&to_sql(next)]).await?.map_or(next, |row| number_at(&row, 0));
+        let tables = table_states(transaction.client(), &self.schema).await?;
         let awaited = tables.iter().filter(|table| routine.waits_for.iter().any(|name| **name == *table.name));
         // Without its key, each range would be a scan of the whole table.
         let ends = awaited.filter_map(|table| match table.is_indexed {
@@ -104,7 +104,7 @@ impl Session {
     pub(super) async fn unwind_handlers(&self, transaction: &Transaction<'_>, first_block: u64) -> Result<()> {
         let ahead =
             "UPDATE blockhaul_handlers SET next_block = $1, owes_unwind = true WHERE next_block > $1 RETURNING name";
-        let ahead = transaction.query(ahead, &[&to_sql(first_block)]).await?;
+        let ahead = transaction.rows(ahead, &[&to_sql(first_block)]).await?;
         for routine in
             self.routines.iter().rev().filter(|routine| ahead.iter().any(|row| row.get::<_, &str>(0) == routine.name))
         {
@@ -117,9 +117,7 @@ impl Session {
         let unwound = routine.unwind(transaction, first_block).await;
         unwound.map_err(|error| blame(routine, format!("to unwind block {first_block}"), error))?;
         // Once their blocks have been replaced, such rows would look like any others.
-        let left =
-            leftover_rows::<tokio_postgres::Transaction<'_>>(transaction, &self.schema, &routine.tables, first_block)
-                .await?;
+        let left = leftover_rows(transaction.client(), &self.schema, &routine.tables, first_block).await?;
         for (table, block) in &left {
             tracing::warn!(
                 block,
@@ -128,7 +126,7 @@ impl Session {
             );
         }
         let lowest = left.iter().map(|&(_, block)| to_sql(block)).min();
-        transaction.execute(include_str!("sql/unwound.sql"), &[&routine.name, &to_sql(first_block), &lowest]).await?;
+        transaction.run(include_str!("sql/unwound.sql"), &[&routine.name, &to_sql(first_block), &lowest]).await?;
         Ok(())
     }
 }

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use alloy_primitives::{hex, keccak256};
-use tokio_postgres::{Client, GenericClient};
+use tokio_postgres::Client;
 
 use crate::{
     dataset::{Selection, TABLES, derived::DerivedTable},
     handler::{Logic, Routine},
-    store::{Result, SchemaName, Session, StoreError, number_at, to_sql},
+    store::{Query, Result, SchemaName, Session, StoreError, number_at, to_sql},
 };
 
 pub struct HandlerState {
@@ -42,9 +42,8 @@ impl HandlerState {
 pub async fn handler_states(client: &Client, schema: &SchemaName) -> Result<Vec<HandlerState>> {
     let columns =
         "name, next_block, owes_unwind, leftover_from, tables, is_configured, has_caught_up, error, unwind_sql";
-    let rows = client
-        .query(&format!("SELECT {columns} FROM {} ORDER BY 1", schema.qualify("blockhaul_handlers")), &[])
-        .await?;
+    let rows =
+        client.rows(&format!("SELECT {columns} FROM {} ORDER BY 1", schema.qualify("blockhaul_handlers")), &[]).await?;
     let state = |row: &tokio_postgres::Row| HandlerState {
         name: row.get(0),
         next_block: number_at(row, 1),
@@ -60,8 +59,8 @@ pub async fn handler_states(client: &Client, schema: &SchemaName) -> Result<Vec<
 }
 
 /// Those of `names` that are a handler's tables and have rows from `first_block` on, each with the lowest such block.
-pub async fn leftover_rows<C: GenericClient>(
-    client: &C,
+pub async fn leftover_rows(
+    client: &Client,
     schema: &SchemaName,
     names: &[String],
     first_block: u64,
@@ -69,12 +68,12 @@ pub async fn leftover_rows<C: GenericClient>(
     let (query, ours) =
         (format!(include_str!("sql/own_tables.sql"), schema = schema.quoted()), TABLES.map(|table| table.name));
     let mut found = Vec::new();
-    for table in client.query(&query, &[&schema.as_str(), &names, &ours.as_slice()]).await? {
+    for table in client.rows(&query, &[&schema.as_str(), &names, &ours.as_slice()]).await? {
         let lowest = format!(
             "SELECT min(block_number)::int8 FROM {} WHERE block_number >= $1::int8",
             schema.qualify(table.get(0))
         );
-        let lowest: Option<i64> = client.query_one(&lowest, &[&to_sql(first_block)]).await?.get(0);
+        let lowest: Option<i64> = client.row(&lowest, &[&to_sql(first_block)]).await?.get(0);
         found.extend(lowest.map(|block| (table.get(0), block.unsigned_abs())));
     }
     Ok(found)
@@ -92,14 +91,14 @@ impl Session {
         let (control, names) =
             (self.control.lock().await, Vec::from_iter(self.routines.iter().map(|routine| &routine.name)));
         control
-            .execute(
+            .run(
                 "UPDATE blockhaul_handlers SET is_configured = false WHERE name <> ALL ($1) AND is_configured",
                 &[&names],
             )
             .await?;
         for Routine { name, reads, mentions, tables: own, logic, .. } in &self.routines {
             let retired = "SELECT name FROM blockhaul_tables WHERE name = ANY ($1) AND NOT is_configured LIMIT 1";
-            if let Some(table) = control.query_opt(retired, &[mentions]).await? {
+            if let Some(table) = control.row_if_any(retired, &[mentions]).await? {
                 return Err(StoreError::Unsuitable(format!(
                     "handler {name} reads {}, which is no longer configured and so gets no new rows. Put it back, or remove the handler.",
                     table.get::<_, &str>(0)
@@ -114,7 +113,7 @@ impl Session {
             let inputs: Vec<_> = digests.chain([format!("from block {first}")]).collect();
             let unwind = if let Logic::Sql { unwind, .. } = logic { Some(unwind) } else { None };
             let register = include_str!("sql/register.sql");
-            if control.query_one(register, &[name, &inputs, own, &unwind, &replayed.contains(name)]).await?.get(0) {
+            if control.row(register, &[name, &inputs, own, &unwind, &replayed.contains(name)]).await?.get(0) {
                 let cause = if replayed.contains(name) { "" } else { ", since the tables that it reads have changed" };
                 tracing::info!("handler {name} is unwound and replayed from the start{cause}");
             }

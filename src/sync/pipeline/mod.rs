@@ -204,6 +204,7 @@ impl<'a> Pipeline<'a> {
             let metrics = self.context.progress.metrics();
             metrics.set_buffer(self.buffer.used(), self.buffer.capacity());
             metrics.set_slots(Work::Fetch, self.lookahead);
+            metrics.set_slots(Work::Copy, self.writers());
         }
         Ok(())
     }
@@ -258,6 +259,16 @@ impl<'a> Pipeline<'a> {
             || run.seals.len() > 1 && session.are_builds_busy()
     }
 
+    fn writers(&self) -> usize {
+        let Context { session, hooks, .. } = self.context;
+        match self.policy {
+            // Triggers in parallel transactions would miss each other's rows, and could deadlock on the commit order.
+            _ if hooks.has_triggers => 1,
+            Policy::Bulk(_) | Policy::Shared(_) => session.bulk_writers(),
+            Policy::InOrder | Policy::Backfill(_) => session.writers(),
+        }
+    }
+
     fn end_of_fetch(&self, blocks: &Blocks) -> u64 {
         let most = (self.bytes_per_fetch() / (self.weight + self.trace_weight).max(1)) as u64;
         self.feed.end_of_fetch(&(blocks.start..blocks.end.min(blocks.start + most.max(1))))
@@ -294,10 +305,8 @@ impl<'a> Pipeline<'a> {
 
     fn start_writes(&mut self, run: &mut Run) -> Result<()> {
         let Context { session, hooks, .. } = self.context;
-        // Triggers in parallel transactions would miss each other's rows, and could deadlock on the commit order.
-        let writers = if hooks.has_triggers { 1 } else { session.writers() };
         let is_urgent = run.fetches.is_empty() || self.buffer.used() > self.buffer.capacity() / 4 * 3;
-        while run.writes.len() < writers {
+        while run.writes.len() < self.writers() {
             let next_in_order = || run.claimed.missing(&run.wanted).first().map(|gap| gap.start);
             let from = (self.policy == Policy::InOrder).then(next_in_order).flatten();
             let Some(mut fetched) = run.queue.take_run(from, is_urgent) else { break };

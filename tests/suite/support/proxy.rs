@@ -1,6 +1,12 @@
 //! Stands between blockhaul and PostgreSQL, to strike at an exact statement.
 
-use std::{path::PathBuf, sync::{Arc, atomic::{AtomicUsize, Ordering::Relaxed}}};
+use std::{
+    path::PathBuf,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+};
 
 use parking_lot::Mutex;
 use tokio::{
