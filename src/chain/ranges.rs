@@ -75,6 +75,10 @@ impl RangeSet {
         blocks.end.saturating_sub(blocks.start) - self.count_within(blocks)
     }
 
+    pub fn count(&self) -> u64 {
+        self.count_within(&(0..u64::MAX))
+    }
+
     pub fn contains(&self, block: u64) -> bool {
         self.run_around(block).is_some()
     }

@@ -15,12 +15,14 @@ const SAMPLE_QUERY: &str = r"SELECT address AS token, count(*) AS transfers FROM
 WHERE topic0 = '\xddf252ad1be2c89b69c2b068fc378daa952ba7f163c4a11628f55a4df523b3ef'
 GROUP BY 1 ORDER BY 2 DESC LIMIT 3;";
 
+pub(super) const SCHEMA: &str = "demo";
+
 pub(super) async fn run(arguments: &ArgMatches, settings: &Settings, console: &Console) -> Result<ExitCode> {
     let blocks = arguments.get_one::<u64>("blocks").copied().filter(|blocks| (1..=MOST_BLOCKS).contains(blocks));
     let blocks = blocks.ok_or_else(|| Failure::usage(format!("--blocks takes a number from 1 to {MOST_BLOCKS}")))?;
     // The settings of a real sync may be lying about, and its schema is not the demo's to take.
     let schema = settings.schema()?.filter(|_| settings.origin(catalog::DATABASE_SCHEMA) == Some(Origin::Flag));
-    let schema = schema.unwrap_or_else(|| SchemaName::parse("demo").expect("the name is valid"));
+    let schema = schema.unwrap_or_else(|| SchemaName::parse(SCHEMA).expect("the name is valid"));
 
     let stop = Stop::on_signals()?;
     tracing::info!("generating {} mainnet-sized blocks", units::count(blocks));

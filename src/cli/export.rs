@@ -62,8 +62,7 @@ struct Run<'a> {
 
 pub(super) async fn run(arguments: &ArgMatches, settings: &Settings) -> Result<ExitCode> {
     let (started, stop) = (Instant::now(), Stop::on_signals()?);
-    let run =
-        Run { arguments, settings, halt: Halt::default(), alerts: Alerts::without_monitor(&settings.monitoring()?) };
+    let run = Run { arguments, settings, halt: Halt::default(), alerts: Alerts::new(&settings.monitoring()?) };
     let limit = arguments.get_one::<Duration>("deadline").copied();
     // Until this many quarters of the time for winding down are left.
     let until = async |quarters: u32| match limit {
@@ -215,23 +214,19 @@ fn has_changed(table: &TableSummary) -> bool {
 fn describe(table: &TableSummary) -> String {
     let mut text = match table.blocks.zip(table.days) {
         Some(([first, last], [first_day, last_day])) => format!(
-            "{} ({}): {} rows, {} in {}",
+            "{} ({}): {}, {} in {}",
             Span(&(first..last + 1)),
             if first_day == last_day { first_day.to_string() } else { format!("{first_day} to {last_day}") },
-            units::count(table.rows),
+            units::counted(table.rows, "row"),
             units::bytes(table.bytes),
-            files(table.files),
+            units::counted(table.files, "file"),
         ),
         None => "nothing new".into(),
     };
     for (count, fate) in [(table.removed_files, "removed as stale"), (table.merged_files, "merged")] {
         if count > 0 {
-            text += &format!("; {} {fate}", files(count as u64));
+            text += &format!("; {} {fate}", units::counted(count as u64, "file"));
         }
     }
     format!("{text}; resumes at block {}", table.next_block)
-}
-
-fn files(count: u64) -> String {
-    format!("{} file{}", units::count(count), if count == 1 { "" } else { "s" })
 }

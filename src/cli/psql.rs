@@ -11,7 +11,7 @@ use tokio::{
     signal::unix::{SignalKind, signal},
 };
 
-use super::{Result, signals::Stop, target};
+use super::{Result, demo, signals::Stop, target};
 use crate::{config::Settings, store::embedded::find_psql};
 
 pub(super) async fn run(arguments: &ArgMatches, settings: &Settings) -> Result<ExitCode> {
@@ -29,10 +29,16 @@ pub(super) async fn run(arguments: &ArgMatches, settings: &Settings) -> Result<E
 
     // Without a password psql can still ask for one, or read ~/.pgpass.
     let mut schemas = match database.connect().await {
-        Ok(client) => target::schemas(settings, &client).await?,
+        Ok(client) => {
+            let schemas = target::schemas(settings, &client).await?;
+            if schemas.is_empty() && settings.schema()?.is_some() {
+                tracing::warn!("{}", target::no_schema(settings, &database, &client).await.message);
+            }
+            schemas
+        }
         Err(_) => settings.schema()?.into_iter().collect(),
     };
-    schemas.sort_by_key(|schema| schema.as_str() == "demo");
+    schemas.sort_by_key(|schema| schema.as_str() == demo::SCHEMA);
     if let Some(schema) = schemas.first() {
         let escaped = schema.quoted().replace('\\', r"\\").replace(' ', r"\ ");
         psql.env("PGOPTIONS", format!("-c search_path={escaped},public {}", env::var("PGOPTIONS").unwrap_or_default()));

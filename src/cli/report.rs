@@ -10,17 +10,21 @@ use crate::{
 
 /// An interrupted fast sync leaves many short runs.
 const MOST_RUNS: usize = 6;
+const LEAST_LABEL_WIDTH: usize = 12;
 
 /// Labelled lines under a heading.
-pub(super) struct Report(String);
+pub(super) struct Report {
+    heading: String,
+    lines: Vec<(String, String)>,
+}
 
 impl Report {
     pub(super) fn new(heading: String) -> Self {
-        Self(heading)
+        Self { heading, lines: Vec::new() }
     }
 
     pub(super) fn line(&mut self, label: &str, text: impl fmt::Display) {
-        self.0 += &format!("\n  {label:<12} {text}");
+        self.lines.push((label.into(), text.to_string()));
     }
 
     pub(super) fn holdings(&mut self, start: Start, ledger: &Ledger) {
@@ -61,16 +65,13 @@ impl Report {
 
     fn tally(&mut self, label: &str, tally: &Tally) {
         let counts = [
-            (tally.blocks, "blocks"),
-            (tally.transactions, "transactions"),
-            (tally.logs, "logs"),
-            (tally.events, "events"),
+            (tally.blocks, "block"),
+            (tally.transactions, "transaction"),
+            (tally.logs, "log"),
+            (tally.events, "derived row"),
         ];
-        let counts: Vec<_> = counts
-            .iter()
-            .filter(|(count, _)| *count > 0)
-            .map(|(count, what)| format!("{} {what}", units::count(*count)))
-            .collect();
+        let counts: Vec<_> =
+            counts.iter().filter(|(count, _)| *count > 0).map(|&(count, what)| units::counted(count, what)).collect();
         let (time, rates) = (units::duration(tally.time), units::rates(tally.blocks, tally.json_bytes, tally.time));
         self.line(label, format_args!("{} in {time} ({rates})", counts.join(", ")));
     }
@@ -78,6 +79,8 @@ impl Report {
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
+        let width = self.lines.iter().map(|(label, _)| label.chars().count()).fold(LEAST_LABEL_WIDTH, usize::max);
+        f.write_str(&self.heading)?;
+        self.lines.iter().try_for_each(|(label, text)| write!(f, "\n  {label:<width$} {text}"))
     }
 }

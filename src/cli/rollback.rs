@@ -18,7 +18,7 @@ pub(super) async fn run(arguments: &ArgMatches, settings: &Settings) -> Result<E
     let last_kept = *arguments.get_one::<u64>("block").expect("the flag is required");
     let stop = Stop::on_signals()?;
     let database = target::open_existing(settings).await?;
-    let schema = target::one_schema(settings, &database, &database.connect().await?).await?;
+    let schema = target::unmistakable_schema(settings, &database, &database.connect().await?).await?;
     let claim = Claim::take(&database, &Arc::new(WriterLock::new(schema.clone()))).await?;
     let held = claim.inventory().await?.ok_or_else(|| target::nothing_synced(settings, &database))?;
     let stored = held.ledger.stored();

@@ -56,7 +56,7 @@ fn has_reader() -> bool {
 async fn read(settings: &Settings, database: &Database) -> Result<Overview> {
     let client = database.connect_reader().await?;
     let overview = Overview::read(&client, &target::schemas(settings, &client).await?).await?;
-    if overview.chains.is_empty() { Err(target::nothing_synced(settings, database)) } else { Ok(overview) }
+    if overview.chains.is_empty() { Err(target::no_schema(settings, database, &client).await) } else { Ok(overview) }
 }
 
 fn report(status: &Status) -> Report {

@@ -38,7 +38,8 @@ struct Shared<'a> {
 
 pub(super) fn worker_arguments() -> [Arg; 2] {
     [
-        switch("worker", "Share the fast sync with other processes that have this flag").conflicts_with("dry-run"),
+        switch("worker", "Share the fast sync with other processes that have this flag")
+            .conflicts_with_all(["dry-run", "replay"]),
         Arg::new("lease")
             .long("lease")
             .value_name("SECONDS")
@@ -64,7 +65,7 @@ pub(super) async fn run(
     settings.database()?;
     let started = Monitor::start(settings.monitoring()?, chains.len()).await;
     let (monitor, _server) = started.map_err(|error| Failure::usage(error.to_string()))?;
-    let (alerts, database, began) = (Alerts::new(&monitor), OnceCell::new(), Instant::now());
+    let (alerts, database, began) = (Alerts::new(&settings.monitoring()?), OnceCell::new(), Instant::now());
     let shared = Shared { settings, console, stop, monitor: &monitor, alerts, database, began, lease };
 
     let is_alone = chains.len() == 1;
@@ -169,7 +170,7 @@ impl Shared<'_> {
                 "--worker shares a fast sync, and ENABLE_FAST_SYNC is false. Drop one of them.",
             ));
         }
-        let ends_with_files = !source.has_node() && job.end_block == Some(source.archived().end - 1);
+        let ends_with_files = source.node_if_any().is_none() && job.end_block == Some(source.archived().end - 1);
         let work = async {
             let prepare = async {
                 let supervisor = Supervisor::new(job, source, progress).await?.with_lease(self.lease);
@@ -216,7 +217,7 @@ impl Shared<'_> {
             report.holdings(*start, ledger);
         }
         if !job.derived.is_empty() {
-            report.line("Decoded", job.derived_names().join(", "));
+            report.line("Derived", job.derived_names().join(", "));
         }
         report.line("Data", format_args!("schema {} of {database}", job.schema));
         report.line("Query it", target::command_line("psql", self.settings, database, &job.schema));

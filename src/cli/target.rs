@@ -2,12 +2,14 @@
 
 use tokio_postgres::Client;
 
-use super::{Failure, Result};
+use super::{Failure, Result, demo};
 use crate::{
     config::{DatabaseChoice, Origin, Settings, catalog},
     inspect::view::View,
     store::{self, Inventory, SchemaName, connection::Database, embedded::EmbeddedServer},
 };
+
+const MOST_NAMED: usize = 20;
 
 pub(super) async fn open(settings: &Settings) -> Result<Database> {
     Ok(match settings.database()? {
@@ -38,16 +40,52 @@ pub(super) async fn schemas(settings: &Settings, client: &Client) -> Result<Vec<
     Ok(schemas)
 }
 
-/// For commands that work on one chain. A name that is only a prefix is not exact enough to delete by.
+/// For commands that work on one chain. The demo's is meant only if it is named, or there is no other.
 pub(super) async fn one_schema(settings: &Settings, database: &Database, client: &Client) -> Result<SchemaName> {
-    match schemas(settings, client).await?.as_slice() {
-        [] => Err(nothing_synced(settings, database)),
-        [schema] if settings.schema()?.is_none_or(|chosen| chosen == *schema) => Ok(schema.clone()),
-        several => {
-            let names: Vec<_> = several.iter().map(ToString::to_string).collect();
-            Err(Failure::usage(format!("choose one of the schemas {} with --database-schema", names.join(", "))))
-        }
+    let mut schemas = schemas(settings, client).await?;
+    if schemas.len() > 1 {
+        schemas.retain(|schema| schema.as_str() != demo::SCHEMA);
     }
+    only(schemas, settings, database, client).await
+}
+
+/// For deleting, where nothing is guessed.
+pub(super) async fn unmistakable_schema(
+    settings: &Settings,
+    database: &Database,
+    client: &Client,
+) -> Result<SchemaName> {
+    only(schemas(settings, client).await?, settings, database, client).await
+}
+
+/// A name that is only a prefix is not exact enough.
+async fn only(
+    schemas: Vec<SchemaName>,
+    settings: &Settings,
+    database: &Database,
+    client: &Client,
+) -> Result<SchemaName> {
+    match schemas.as_slice() {
+        [] => Err(no_schema(settings, database, client).await),
+        [schema] if settings.schema()?.is_none_or(|chosen| chosen == *schema) => Ok(schema.clone()),
+        several => Err(Failure::usage(format!("choose one of the schemas {} with --database-schema", list(several)))),
+    }
+}
+
+/// Names those that there are, in case one was mistyped.
+pub(super) async fn no_schema(settings: &Settings, database: &Database, client: &Client) -> Failure {
+    let failure = nothing_synced(settings, database);
+    match store::blockhaul_schemas(client).await {
+        Ok(all) if !all.is_empty() => {
+            Failure::new(format!("{}, which has the schemas {}", failure.message, list(&all)))
+        }
+        _ => failure,
+    }
+}
+
+fn list(schemas: &[SchemaName]) -> String {
+    let names: Vec<_> = schemas.iter().take(MOST_NAMED).map(ToString::to_string).collect();
+    names.join(", ") + if schemas.len() > MOST_NAMED { " and more" } else { "" }
 }
 
 /// The one chain that a command reads, and what it holds.

@@ -51,7 +51,7 @@ settings! {
     ]
     DATABASE = [
         DATABASE_URL "URL" "The PostgreSQL server [default: an embedded one]"
-        DATABASE_SCHEMA "NAME" "The chain's schema; with several chains, a prefix [default: the chain's name]"
+        DATABASE_SCHEMA "NAME" "The chain's schema; with several chains, a prefix [default: the chain's name, or what is there]"
         DATA_DIR "FOLDER" "Where the embedded server keeps its data [default: the user's data directory]"
     ]
     MONITORING = [

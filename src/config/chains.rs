@@ -329,7 +329,8 @@ impl ChainSettings<'_> {
         let buffer_mb = self.settings.get(catalog::BLOCK_BUFFER_MB, values::between(1, 1 << 20))?.unwrap_or(512);
         let writers = self.settings.get(catalog::DATABASE_WRITERS, values::between(1, 64))?;
         Ok(Job {
-            schema: self.schema()?,
+            schema: self.schema(self.chains == 1)?,
+            former_schema: self.settings.schema()?.and_then(|_| self.schema(self.chains != 1).ok()),
             subscription: self.get(catalog::WS_RPC_URL, values::socket_url)?,
             start_block,
             end_block,
@@ -351,10 +352,10 @@ impl ChainSettings<'_> {
         })
     }
 
-    fn schema(&self) -> Result<SchemaName> {
+    fn schema(&self, is_alone: bool) -> Result<SchemaName> {
         let name = self.name().unwrap_or("chain");
         let full_name = match self.settings.schema()? {
-            Some(schema) if self.chains == 1 => return Ok(schema),
+            Some(schema) if is_alone => return Ok(schema),
             Some(prefix) => format!("{}_{name}", prefix.as_str().trim_end_matches('_')),
             None => name.into(),
         };

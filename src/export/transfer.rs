@@ -2,9 +2,12 @@
 
 use std::{pin::Pin, sync::Arc};
 
-use futures::TryStreamExt;
+use futures::{FutureExt, TryStreamExt, future::maybe_done};
 use parking_lot::Mutex;
-use tokio::{sync::Semaphore, task::JoinHandle};
+use tokio::{
+    sync::Semaphore,
+    task::{JoinHandle, coop::unconstrained},
+};
 use tokio_postgres::{Client, CopyOutStream};
 
 use super::{
@@ -53,9 +56,15 @@ impl Transfers {
     /// Ends with `None` if the blocks have no rows, or after a halt.
     pub(super) fn start(&self, table: &Arc<Table>, part: &Part) -> JoinHandle<Result<Option<Written>>> {
         let (this, table, part) = (self.clone(), Arc::clone(table), part.clone());
+        // Takes its place in the queue now, since tasks start in any order.
+        let mut turn = Box::pin(maybe_done(unconstrained(Arc::clone(&self.writers).acquire_owned())));
+        turn.as_mut().now_or_never();
         tokio::spawn(async move {
+            this.halt.unless_requested(turn.as_mut()).await;
             let mut upload = this.destination.upload(&format!("{}/{}", table.name, part.name()));
-            match this.halt.unless_requested(this.copy(table, &part, &mut upload)).await {
+            let copied = this.halt.unless_requested(this.copy(table, &part, &mut upload)).await;
+            drop(turn);
+            match copied {
                 Some(Ok((rows @ 1.., bytes))) => Ok(Some(Written { upload, rows, bytes })),
                 other => {
                     upload.abandon().await;
@@ -67,7 +76,6 @@ impl Transfers {
 
     /// Returns how many rows and bytes were written.
     async fn copy(&self, table: Arc<Table>, part: &Part, upload: &mut Upload) -> Result<(u64, u64)> {
-        let _writer = self.writers.acquire().await;
         let idle = self.idle.lock().pop();
         let client = match idle {
             Some(client) => client,

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::{
-    Monitor, Options, Watched,
+    Options, Watched,
     webhook::{Event, Webhook},
 };
 use crate::observe::units;
@@ -19,12 +19,7 @@ pub struct Alerts {
 }
 
 impl Alerts {
-    pub fn new(monitor: &Monitor) -> Self {
-        Self::without_monitor(&monitor.options)
-    }
-
-    /// For a command that serves nothing.
-    pub fn without_monitor(options: &Options) -> Self {
+    pub fn new(options: &Options) -> Self {
         Self { webhook: options.webhook.clone().map(Webhook::new), stall: options.stall }
     }
 

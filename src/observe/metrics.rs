@@ -60,14 +60,15 @@ const PARENT_LINK: &str = "parent_link";
 /// Cheap to clone.
 #[derive(Clone, Default)]
 pub struct Metrics {
-    chain: Arc<str>,
+    /// Until it has a name, nothing is reported.
+    chain: Option<Arc<str>>,
     load: Load,
 }
 
 impl Metrics {
     /// Every series starts at zero, since `increase()` misses the step from nothing to one.
     pub(super) fn of(chain: &str) -> Self {
-        let metrics = Self { chain: chain.into(), load: Load::default() };
+        let metrics = Self { chain: Some(chain.into()), load: Load::default() };
         let plain = [FETCHED, UNDECODED, REORGS, REORGED, RECONNECTS].map(|name| (name, None));
         let tables = TABLES.iter().flat_map(|table| [ROWS, WRITTEN].map(|name| (name, Some(("table", table.name)))));
         for (name, label) in plain.into_iter().chain(tables) {
@@ -205,20 +206,20 @@ impl Metrics {
     }
 
     fn counter(&self, name: &'static str, labels: &[(&'static str, &str)]) -> Counter {
-        counter!(name, self.labels(labels))
+        self.labels(labels).map_or_else(Counter::noop, |labels| counter!(name, labels))
     }
 
     fn gauge(&self, name: &'static str, labels: &[(&'static str, &str)]) -> Gauge {
-        gauge!(name, self.labels(labels))
+        self.labels(labels).map_or_else(Gauge::noop, |labels| gauge!(name, labels))
     }
 
     fn histogram(&self, name: &'static str, labels: &[(&'static str, &str)]) -> Histogram {
-        histogram!(name, self.labels(labels))
+        self.labels(labels).map_or_else(Histogram::noop, |labels| histogram!(name, labels))
     }
 
-    fn labels(&self, others: &[(&'static str, &str)]) -> Vec<Label> {
+    fn labels(&self, others: &[(&'static str, &str)]) -> Option<Vec<Label>> {
         let others = others.iter().map(|&(key, value)| Label::new(key, value.to_owned()));
-        [Label::new("chain", Arc::clone(&self.chain))].into_iter().chain(others).collect()
+        Some([Label::new("chain", self.chain.clone()?)].into_iter().chain(others).collect())
     }
 }
 

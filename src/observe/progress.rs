@@ -106,7 +106,7 @@ pub struct Snapshot {
     pub rates: Rates,
     pub eta: Option<Duration>,
     pub last_commit: SystemTime,
-    /// Since a block was stored or an index built.
+    /// Since a block was stored. Zero while indexing, which may rightly take hours.
     pub idle: Duration,
     /// Since the node last confirmed that nothing was missing; `None` before the tip has been reached.
     pub since_at_tip: Option<Duration>,

@@ -6,6 +6,11 @@ pub fn count(number: u64) -> String {
     indicatif::HumanCount(number).to_string()
 }
 
+/// `noun` is in the singular.
+pub fn counted(number: u64, noun: &str) -> String {
+    format!("{} {noun}{}", count(number), if number == 1 { "" } else { "s" })
+}
+
 pub fn bytes(count: u64) -> String {
     indicatif::DecimalBytes(count).to_string()
 }

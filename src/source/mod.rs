@@ -77,8 +77,8 @@ impl Source {
         Ok(node.probe_rules(if archived.contains(&first) { archived.end } else { first }, tip).await?)
     }
 
-    pub fn has_node(&self) -> bool {
-        self.node.is_some()
+    pub fn node_if_any(&self) -> Option<&RpcSource> {
+        self.node.as_ref()
     }
 
     /// For what no archive holds, which `wanted` names.

@@ -9,7 +9,8 @@ use tokio::sync::{Mutex, watch};
 use tokio_postgres::Client;
 
 use super::{
-    Hooks, IndexDdl, IndexPlan, Inventory, Query, Result, Session, Start, StoreError, WriterLock, chain_state,
+    Hooks, IndexDdl, IndexPlan, Inventory, Query, Result, SchemaName, Session, Start, StoreError, WriterLock,
+    chain_state,
     citus::Citus,
     connection::Database,
     crew::{self, Lease, Plan},
@@ -98,6 +99,14 @@ impl Claim {
         migrations::inventory(&*self.control.lock().await, &self.lock.schema).await
     }
 
+    /// The id of the chain that another schema holds, if it is one that this role may read.
+    pub async fn chain_in(&self, other: &SchemaName) -> Result<Option<u64>> {
+        match migrations::inventory(&*self.control.lock().await, other).await {
+            Err(error) if error.is_passing() => Err(error),
+            held => Ok(held.ok().flatten().map(|held| held.chain.id)),
+        }
+    }
+
     /// Only where there is an inventory.
     pub async fn genesis(&self) -> Result<Option<Head>> {
         ledger::stored_head(&*self.control.lock().await, &self.lock.schema, 0).await
@@ -152,6 +161,8 @@ impl Claim {
 
     /// For a worker that was admitted to the crew with this plan.
     pub async fn into_member(self, plan: &Plan, connections: usize) -> Result<Session> {
-        Session::begin_with(self, plan.epoch, connections).await
+        let mut session = Session::begin_with(self, plan.epoch, connections).await?;
+        session.is_in_crew = true.into();
+        Ok(session)
     }
 }

@@ -1,4 +1,4 @@
-//! How a running sync tells `status`, in another process or on a replica, what only it knows.
+//! How a running sync tells other processes, also on a replica, what only it knows.
 
 use std::time::Duration;
 

@@ -87,12 +87,19 @@ pub(super) async fn read_where(client: &Client, schema: &SchemaName, condition: 
     Ok(Ledger { entries })
 }
 
-/// Looks in the partition itself, which may not be attached yet.
+/// Looks through the parent, which is all that a reader may have the right to, unless the partition is not attached yet.
 pub async fn stored_head(client: &Client, schema: &SchemaName, number: u64) -> Result<Option<Head>> {
-    let partition =
-        format!("SELECT lower(blocks) FROM {} WHERE blocks @> $1::int8", schema.qualify("blockhaul_partitions"));
-    let Some(partition) = client.row_if_any(&partition, &[&to_sql(number)]).await? else { return Ok(None) };
-    let blocks = schema.qualify(&names::leaf(TABLES[0], number_at(&partition, 0)));
+    let partition = format!(
+        "SELECT lower(blocks), EXISTS (SELECT FROM pg_class WHERE relnamespace = $2::regnamespace
+                                          AND relname = ('blocks_' || lower(blocks))::name AND relispartition)
+         FROM {} WHERE blocks @> $1",
+        schema.qualify("blockhaul_partitions")
+    );
+    let Some(partition) = client.row_if_any(&partition, &[&to_sql(number), &schema.quoted()]).await? else {
+        return Ok(None);
+    };
+    let name = if partition.get(1) { TABLES[0].name.into() } else { names::leaf(TABLES[0], number_at(&partition, 0)) };
+    let blocks = schema.qualify(&name);
     let checkpoints = schema.qualify(CHECKPOINTS.0);
     let query = format!(
         "SELECT hash, parent_hash FROM {blocks} WHERE number = $1

@@ -11,6 +11,8 @@ use super::{Query, Result, SchemaName, StoreError};
 
 /// A server needs a moment to notice that a holder has died.
 const GRACE: Duration = Duration::from_millis(500);
+/// And it does not look while the holder's last statement runs.
+const GRACE_WHILE_BUSY: Duration = Duration::from_secs(5);
 const WRITER: i32 = 0;
 /// Shared by every writer's pooled connections, so that a successor can find and end them.
 const POOLED: i32 = 1;
@@ -30,6 +32,7 @@ pub struct WriterLock {
 
 pub(super) struct Holder {
     backend: (i32, String),
+    is_busy: bool,
     pub(super) description: String,
 }
 
@@ -41,17 +44,17 @@ impl WriterLock {
     }
 
     pub(super) async fn acquire(&self, control: &Client) -> Result<()> {
-        let deadline = Instant::now() + GRACE;
+        let began = Instant::now();
         loop {
             let (is_taken, holder) = tokio::try_join!(biased; self.try_acquire(control), self.holder(control))?;
-            let Some(Holder { backend, description }) = holder else { continue };
+            let Some(Holder { backend, is_busy, description }) = holder else { continue };
             if is_taken {
                 *self.last_backend.lock() = Some(backend);
                 return Ok(());
             }
             if self.last_backend.lock().as_ref() == Some(&backend) {
                 control.run("SELECT pg_terminate_backend($1)", &[&backend.0]).await?;
-            } else if Instant::now() > deadline {
+            } else if began.elapsed() > if is_busy { GRACE_WHILE_BUSY } else { GRACE } {
                 return Err(StoreError::Locked { schema: self.schema.clone(), holder: description });
             }
             sleep(Duration::from_millis(25)).await;
@@ -82,11 +85,14 @@ impl WriterLock {
 
     /// Any one of them, where workers share the lock. A replica knows of none.
     pub(super) async fn holder(&self, client: &Client) -> Result<Option<Holder>> {
-        let query = format!("SELECT pid, backend_start::text, application_name, client_addr::text {HOLDERS} LIMIT 1");
+        let query = format!(
+            "SELECT pid, backend_start::text, application_name, client_addr::text, state = 'active' {HOLDERS} LIMIT 1"
+        );
         Ok(client.row_if_any(&query, &[&self.key, &WRITER]).await?.map(|row| {
             let (process, text) = (row.get(0), |column: usize| row.get::<_, Option<String>>(column));
             let from = text(3).map(|address| format!(", from {address}")).unwrap_or_default();
             Holder {
+                is_busy: row.get::<_, Option<bool>>(4).unwrap_or_default(),
                 backend: (process, text(1).unwrap_or_default()),
                 description: format!("{} (server process {process}{from})", text(2).unwrap_or_default()),
             }

@@ -134,9 +134,13 @@ impl Session {
     }
 
     async fn announce_stored_sql(&self, within: &Blocks) -> Result<String> {
-        let stored = self.ledger().await?.stored();
-        let parts = stored.runs().map(|run| run.start.max(within.start)..run.end.min(within.end));
-        Ok(parts.filter(|part| !part.is_empty()).map(|part| notice::sql(&self.schema, Event::Blocks, &part)).collect())
+        Ok(self
+            .stored()
+            .await?
+            .within(within)
+            .iter()
+            .map(|part| notice::sql(&self.schema, Event::Blocks, part))
+            .collect())
     }
 
     async fn definitions(&self, table: &str) -> Result<Vec<Definition>> {

@@ -4,7 +4,7 @@
 use std::{
     sync::{
         Arc,
-        atomic::{AtomicI64, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicI64, Ordering::Relaxed},
     },
     time::Duration,
 };
@@ -41,6 +41,7 @@ pub struct Session {
     pub(super) adding_constraint: Mutex<()>,
     pub(super) connections: usize,
     is_distant: bool,
+    pub(super) is_in_crew: AtomicBool,
     epoch: AtomicI64,
     pub(super) metrics: Metrics,
     /// Writers share it and an unwind takes it whole. PostgreSQL would let overlapping writers starve the unwind.
@@ -70,6 +71,7 @@ impl Session {
             builds: Semaphore::new(connections),
             adding_constraint: Mutex::new(()),
             connections,
+            is_in_crew: false.into(),
             is_distant: claim.round_trip >= DISTANT,
             epoch: epoch.into(),
             metrics: Metrics::default(),

@@ -13,15 +13,7 @@ use crate::{chain::Blocks, dataset::TABLES};
 impl Session {
     /// Deletes the rows and their ledger entries in one transaction.
     pub async fn unwind(&self, blocks: &Blocks) -> Result<()> {
-        self.set_followers(&[]).await?;
-        let partitions = self.partitions().await?;
-        let (_alone, mut client) = (self.turnstile.write().await, self.worker().await?);
-        let transaction = self.begin(&mut client).await?;
-        let epoch = self.delete_rows(&transaction, &partitions, blocks).await?;
-        self.notify(&transaction, Event::Rollback, blocks).await?;
-        transaction.commit().await?;
-        self.set_epoch(epoch);
-        self.placement.finish_commits(&client).await
+        self.unwind_in(&self.partitions().await?, blocks, Some(Event::Rollback)).await
     }
 
     /// Removes `blocks`, which reach to the tip. Whole partitions are dropped rather than emptied, highest first and one
@@ -46,10 +38,17 @@ impl Session {
 
     /// Clears what follows from `blocks`, ahead of dropping their partitions.
     pub(super) async fn unwind_derived(&self, blocks: &Blocks) -> Result<()> {
+        self.unwind_in(&[], blocks, None).await
+    }
+
+    async fn unwind_in(&self, partitions: &[Partition], blocks: &Blocks, event: Option<Event>) -> Result<()> {
         self.set_followers(&[]).await?;
         let (_alone, mut client) = (self.turnstile.write().await, self.worker().await?);
         let transaction = self.begin(&mut client).await?;
-        let epoch = self.delete_rows(&transaction, &[], blocks).await?;
+        let epoch = self.delete_rows(&transaction, partitions, blocks).await?;
+        if let Some(event) = event {
+            self.notify(&transaction, event, blocks).await?;
+        }
         transaction.commit().await?;
         self.set_epoch(epoch);
         self.placement.finish_commits(&client).await

@@ -109,7 +109,7 @@ fn is_worth_waiting_out(error: &SyncError, failures: u32) -> bool {
 /// The first table that lacks blocks, and those like it. Parents come first, so children are all known by their turn.
 async fn next_group(context: &Context<'_>, end: u64) -> Result<Option<Group>> {
     let states = context.session.table_states().await?;
-    let stored = context.session.ledger().await?.stored();
+    let stored = context.session.stored().await?;
     // Past a hole in the chain, a factory's children are not all known.
     let end_for = |table: &DerivedTable| {
         let hole = table.factory().and_then(|_| stored.missing(&(context.start..end)).into_iter().next());
@@ -155,8 +155,8 @@ impl Group {
             never = report(&names, total, &progress) => never,
         }
         progress.metrics().set_backfill(0);
-        let [rows, blocks] = [progress.snapshot().fast.events, total].map(units::count);
-        tracing::info!("backfilled {names}: {rows} rows from {blocks} blocks in {}", units::duration(began.elapsed()));
+        let (rows, blocks) = (units::counted(progress.snapshot().fast.events, "row"), units::counted(total, "block"));
+        tracing::info!("backfilled {names}: {rows} from {blocks} in {}", units::duration(began.elapsed()));
         Ok(())
     }
 }

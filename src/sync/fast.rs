@@ -67,8 +67,8 @@ pub(super) async fn load(context: &Context<'_>, settings: FastSync, wanted: Bloc
         }
         // Readers may be following these partitions, so they get their blocks in order, and announced.
         let mut pipeline = goal.pipeline(context, Policy::InOrder).await?;
-        for run in indexed.runs() {
-            pipeline.load(run.start.max(goal.wanted.start)..run.end.min(goal.wanted.end), Mode::Fast).await?;
+        for run in indexed.within(&goal.wanted) {
+            pipeline.load(run, Mode::Fast).await?;
         }
     }
     session.set_phase(Phase::Loading).await?;

@@ -11,6 +11,8 @@ use crate::{
 #[derive(Clone, Debug)]
 pub struct Job {
     pub schema: SchemaName,
+    /// Where the chain would be if it were synced alone, or else if it were one of several.
+    pub former_schema: Option<SchemaName>,
     pub subscription: Option<NodeUrl>,
     pub start_block: Option<u64>,
     pub end_block: Option<u64>,

@@ -43,7 +43,7 @@ struct Setback {
 /// Returns only at `END_BLOCK`, or with an error.
 pub(super) async fn follow(context: &Context<'_>) -> Result<()> {
     let wanted = context.start..context.job.end_block.map_or(u64::MAX, |last| last + 1);
-    let Some(first_gap) = context.session.ledger().await?.stored().missing(&wanted).into_iter().next() else {
+    let Some(first_gap) = context.session.stored().await?.missing(&wanted).into_iter().next() else {
         return Ok(());
     };
     tracing::info!("maintenance mode from block {}", first_gap.start);
@@ -157,6 +157,10 @@ impl Follower<'_> {
             SyncError::BrokenLink { block, .. } => Some(*block),
             SyncError::Forked { .. } => Some(u64::MAX),
             SyncError::Rpc(RpcError::Block { number, rejection, .. }) if rejection.is_absence() => Some(*number),
+            // Other workers wait for this one until it is at the tip.
+            SyncError::Rpc(RpcError::Outage { .. }) if self.context.lease.is_some() && !self.has_caught_up => {
+                return Err(error);
+            }
             _ if is_outage => None,
             _ => return Err(error),
         };
@@ -189,7 +193,7 @@ impl Follower<'_> {
     fn report_catch_up(&self, head: Head) {
         let tally = self.context.progress.snapshot().maintenance;
         let rates = units::rates(tally.blocks, tally.json_bytes, tally.time);
-        let (blocks, time) = (units::count(tally.blocks), units::duration(tally.time));
-        tracing::info!(block = head.number, "at the tip; maintenance mode loaded {blocks} blocks in {time} ({rates})");
+        let (blocks, time) = (units::counted(tally.blocks, "block"), units::duration(tally.time));
+        tracing::info!(block = head.number, "at the tip; maintenance mode loaded {blocks} in {time} ({rates})");
     }
 }

@@ -25,13 +25,16 @@ impl BrokenLinks {
     /// Tells whether to try again. If not, neither side stays, since either may be the false one. What was stored
     /// `before` this process began is never removed on such doubt.
     pub(super) async fn note(&mut self, session: &Session, block: u64, before: &RangeSet) -> bool {
-        let Ok(ledger) = session.ledger().await else { return true };
-        let stored = ledger.stored().count_within(&(0..u64::MAX));
+        let Ok(stored) = session.stored().await.map(|stored| stored.count()) else { return true };
         let is_repeat = stored <= self.most_stored || self.last == Some(block);
         let in_a_row = if is_repeat { self.in_a_row + 1 } else { 1 };
         *self = Self { last: Some(block), is_mended: false, in_a_row, most_stored: self.most_stored.max(stored) };
         if in_a_row < ATTEMPTS {
             return true;
+        }
+        // A crew has left word of the link for whoever next has the schema alone.
+        if session.is_in_crew() {
+            return false;
         }
         for fresh in before.missing(&(block.saturating_sub(REACH)..block + REACH)) {
             if let Err(error) = session.unwind(&fresh).await {

@@ -4,10 +4,10 @@ use super::{Job, Result, SyncError};
 use crate::{
     chain::{Blocks, Head, RangeSet, Span},
     source::Source,
-    store::{Hooks, Inventory, Phase, Start},
+    store::{Claim, Hooks, Inventory, Phase, Start},
 };
 
-/// The node's heights when the process began.
+/// The node's heights when the process began. A worker takes `fast_end` from its crew.
 #[derive(Clone, Copy)]
 pub(super) struct Heights {
     pub(super) tip: u64,
@@ -35,8 +35,34 @@ pub(super) async fn heights(job: &Job, source: &Source) -> Result<Heights> {
             )));
         }
     }
+    if let Some(table) = job.derived.iter().find(|table| table.start_block > tip) {
+        let (name, start) = (&table.name, table.start_block);
+        tracing::warn!("table {name} has start_block {start}, beyond the tip at {tip}; it stays empty until then");
+    }
     let fast_end = chosen_end.map_or(final_end, |(_, height)| height + 1);
     Ok(Heights { tip, final_end, fast_end: job.end_block.map_or(fast_end, |end| fast_end.min(end + 1)) })
+}
+
+/// The socket is first needed at the tip, which may be hours away.
+pub(super) async fn check_subscription(job: &Job, source: &Source) -> Result<()> {
+    match job.subscription.as_ref().zip(source.node_if_any()).filter(|_| !job.is_fast_sync_only()) {
+        Some((url, node)) => Ok(node.check_subscription(url).await?),
+        None => Ok(()),
+    }
+}
+
+/// Adding or removing a chain changes the schema's name, which must not lead to loading the chain again.
+pub(super) async fn check_not_renamed(job: &Job, source: &Source, claim: &Claim) -> Result<()> {
+    let Some(former) = &job.former_schema else { return Ok(()) };
+    if claim.chain_in(former).await? != Some(source.profile().id) {
+        return Ok(());
+    }
+    Err(SyncError::Unfit(format!(
+        "schema {former} holds this chain already, but DATABASE_SCHEMA names the schema of one chain, and the prefix of \
+         several. To go on with it, run `ALTER SCHEMA {} RENAME TO {}`. To load it again, choose another DATABASE_SCHEMA.",
+        former.quoted(),
+        job.schema.quoted()
+    )))
 }
 
 impl Heights {
@@ -198,6 +224,9 @@ fn check_not_empty(job: &Job, heights: Heights, wanted: &Blocks, has_blocks: boo
             heights.tip
         )
     } else {
-        format!("{first}, which is past the end, {}. Raise the end, or use an archive node.", wanted.end - 1)
+        format!(
+            "{first}, which is past the end, {}. Raise the end, lower any start_block, or use an archive node.",
+            wanted.end - 1
+        )
     }))
 }

@@ -154,6 +154,22 @@ async fn a_schema_with_another_chain_is_refused_untouched() {
 }
 
 #[tokio::test]
+async fn adding_or_removing_a_chain_never_loads_the_first_one_again() {
+    let (db, node) = (Db::new().await, TestNode::new().await);
+    let (one, two) = (db.sibling("_one").await, db.sibling("_two").await);
+    let alone = || db.blockhaul(&["sync", "--end-block=3"]).with("ONE_RPC_URL", &node.url);
+    let rename = |from: &Db, to: &Db| format!(r#"ALTER SCHEMA "{}" RENAME TO "{}""#, from.schema, to.schema);
+    alone().succeeds().await;
+    alone().with("TWO_RPC_URL", &node.url).exits_with(2).await.says(&[&rename(&db, &one)]);
+    assert!(!one.exists().await);
+
+    db.run(&rename(&db, &one)).await;
+    alone().exits_with(2).await.says(&[&rename(&one, &db)]);
+    alone().with("TWO_RPC_URL", &node.url).succeeds().await;
+    assert_eq!(two.stored().await, one.stored().await);
+}
+
+#[tokio::test]
 async fn a_start_that_would_leave_a_hole_is_refused() {
     let (db, node) = (Db::new().await, TestNode::new().await);
     db.fast_sync(&node.url, 10).succeeds().await;

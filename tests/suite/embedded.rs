@@ -26,7 +26,7 @@ async fn the_demo_needs_nothing_and_leaves_its_data_and_no_server() {
     let folder = TempDir::new().unwrap();
     // Too long for a socket's address, and with what URLs and lists give a meaning.
     let data_dir = folder.path().join(format!("my data, 100% & {}", "deep/".repeat(20)));
-    let in_folder = |arguments| Blockhaul::new(arguments).with("DATA_DIR", data_dir.display());
+    let in_folder = |arguments: &[&str]| Blockhaul::new(arguments).with("DATA_DIR", data_dir.display());
     for (blocks, count) in [(&["demo", "--blocks", "6"], "6\n"), (&["demo", "--blocks", "4"], "4\n")] {
         let demo = in_folder(blocks)
             .with_file(".env", "MAINNET_RPC_URL=http://127.0.0.1:1\nSTART_BLOCK=99\nDATABASE_SCHEMA=real");
@@ -39,6 +39,13 @@ async fn the_demo_needs_nothing_and_leaves_its_data_and_no_server() {
         assert!(!is_running(&data_dir));
         assert_eq!(count_blocks(in_folder(COUNT)).await, count);
     }
+
+    // Beside a real chain, the demo is meant only where it is named. Deleting takes no guess.
+    let node = TestNode::new().await;
+    in_folder(&["sync", "--end-block=1"]).with("RPC_URL", &node.url).succeeds().await;
+    in_folder(&["verify"]).succeeds().await.says(&[CHAIN]);
+    in_folder(&["verify", "--database-schema=dmeo"]).exits_with(1).await.says(&[&format!("schemas {CHAIN}, demo")]);
+    in_folder(&["rollback", "--block=0", "--yes"]).exits_with(2).await.says(&["choose one"]);
     assert!(!is_running(&data_dir));
 }
 

@@ -26,7 +26,7 @@ async fn grow(db: &Db, node: &TestNode, lengths: impl IntoIterator<Item = u64>) 
 #[tokio::test]
 async fn one_process_goes_from_fast_sync_to_the_tip_with_no_gap_and_no_duplicate() {
     let (db, node) = (Db::new().await, TestNode::of(chain().truncated(95)).await);
-    let running = db.sync(&node.url).with("PARTITION_BLOCKS", 50).start();
+    let running = db.sync(&node.url).with("PARTITION_BLOCKS", 50).with("END_BLOCK", TIP).start();
     grow(&db, &node, 95..=99).await;
     eventually("the next partition is there ahead of need", async || {
         db.value("SELECT to_regclass('logs_100') IS NOT NULL").await == "t"
@@ -34,7 +34,11 @@ async fn one_process_goes_from_fast_sync_to_the_tip_with_no_gap_and_no_duplicate
     .await;
     grow(&db, &node, [100, 101, 102, TIP + 1]).await;
 
-    running.stop().await.says(&["fast sync of blocks 0 to 86", "Fast sync    87 blocks", "Maintenance  113 blocks"]);
+    running.exits_with(0).await.says(&[
+        "fast sync of blocks 0 to 86",
+        "Fast sync    87 blocks",
+        "Maintenance  113 blocks",
+    ]);
     db.assert_clean().await;
 }
 
@@ -237,6 +241,7 @@ async fn a_socket_on_another_chain_is_refused() {
         .exits_with(2)
         .await
         .says(&["different chains", &format!("{url} has 5")]);
+    assert!(!db.exists().await);
 }
 
 #[tokio::test]

@@ -140,6 +140,8 @@ async fn status_shows_a_running_sync_to_a_read_only_role_and_over_http() {
     let (db, node) = (Db::private().await, TestNode::new().await);
     let (running, served) = Served::start(db.sync(&node.url).with("PARTITION_BLOCKS", 50)).await;
     served.wait_for("/status", 200, r#""phase":"at_tip""#).await;
+    eventually("the next partition is there", async || db.value("SELECT to_regclass('logs_200')").await != "NULL")
+        .await;
     db.run("CREATE ROLE reader LOGIN; ALTER ROLE reader SET default_transaction_read_only = on").await;
     let status = |arguments: &[&str]| {
         db.blockhaul(arguments).with("DATABASE_URL", db.server.url().replace("//blockhaul@", "//reader@"))
@@ -158,6 +160,8 @@ async fn status_shows_a_running_sync_to_a_read_only_role_and_over_http() {
     ]);
 
     let printed = status(&["status", "--json"]).succeeds().await.stdout;
+    let sizes = serde_json::from_str::<Value>(&printed).unwrap()["chains"][0]["tables"][2]["index_bytes"].to_string();
+    served.wait_for("/status", 200, &format!(r#""index_bytes":{sizes}"#)).await;
     for text in [printed, served.get("/status").await.1] {
         let chain = &serde_json::from_str::<Value>(&text).unwrap()["chains"][0];
         assert_eq!(

@@ -206,7 +206,7 @@ async fn without_block_receipts_they_are_fetched_by_hash() {
 async fn endpoints_share_the_load_by_speed_and_fail_over() {
     let (db, fast, slow) = (Db::new().await, TestNode::new().await, TestNode::new().await);
     slow.on_request(|_| Reply::Delayed(Duration::from_millis(400)));
-    db.fast_sync(&format!("{}, {}", slow.url, fast.url), TIP).succeeds().await;
+    db.fast_sync(&format!("{}, {}", slow.url, fast.url), TIP).with("RPC_CONCURRENCY", 1).succeeds().await;
     db.assert_clean().await;
     let (by_fast, by_slow) = (fast.take_fetched_blocks().len(), slow.take_fetched_blocks().len());
     assert!(by_fast > 2 * by_slow, "{by_fast} against {by_slow}");

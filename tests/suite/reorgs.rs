@@ -184,9 +184,9 @@ async fn a_reorg_during_an_interrupted_fast_sync_obeys_the_settings_too() {
     for last in [TIP, 100] {
         db.drop_schema().await;
         node.set_chain(&chain());
-        node.hang_from(130);
+        node.hang_from(150);
         let running = db.fast_sync(&node.url, TIP).start();
-        eventually("part is stored", async || db.stored().await.starts_with(&Vec::from_iter(0..115))).await;
+        eventually("part is stored", async || db.stored().await.len() == 150).await;
         running.kill().await;
         let stored = db.stored().await;
 

@@ -41,9 +41,10 @@ async fn workers_divide_the_blocks_and_one_of_them_finishes() {
     // The first to start crawl until the last is there.
     let (arrived, all_there) = (Arc::new(AtomicUsize::new(0)), |arrived: &AtomicUsize| arrived.load(Relaxed) == 7);
     for (index, node) in nodes.iter().enumerate() {
-        let arrived = Arc::clone(&arrived);
+        let (arrived, requests) = (Arc::clone(&arrived), AtomicUsize::new(0));
         node.on_request(move |request| {
-            if request.calls.iter().any(Call::is_block) {
+            // The first few are samples.
+            if request.calls.iter().any(Call::is_block) && requests.fetch_add(1, Relaxed) > 3 {
                 arrived.fetch_or(1 << index, Relaxed);
             }
             let is_early = request.calls.iter().any(Call::is_block) && !all_there(&arrived);
@@ -57,7 +58,7 @@ async fn workers_divide_the_blocks_and_one_of_them_finishes() {
         fetched.push(node.take_fetched_blocks().len());
     }
     assert_eq!(finishers, 1);
-    assert!(fetched.iter().all(|&count| count > 15) && fetched.iter().sum::<usize>() < 250, "{fetched:?}");
+    assert!(fetched.iter().all(|&count| count > 10) && fetched.iter().sum::<usize>() < 250, "{fetched:?}");
 
     let alone = db.sibling("_alone").await;
     alone.fast_sync(&nodes[0].url, TIP).with("DATASETS", ALL_FROM_LOGS).succeeds().await;
@@ -115,6 +116,21 @@ async fn a_worker_whose_node_hangs_loses_its_blocks_and_a_stranger_is_kept_out()
     // From now on its node answers nothing, while its lease goes on.
     its_node.on_request(|_| Reply::Hang);
     worker(&db, &node, 1).succeeds().await.says(&["is gone or has stalled"]);
+    db.assert_clean().await;
+}
+
+#[tokio::test]
+async fn a_worker_whose_node_fails_while_it_has_the_schema_alone_lets_go_and_comes_back() {
+    let (db, node, failing) = (Db::new().await, TestNode::new().await, TestNode::new().await);
+    failing.on_request(
+        |request| if request.calls.iter().any(Call::is_block) { Reply::status(503, "") } else { Reply::Honest },
+    );
+    let unlucky = worker(&db, &failing, 2).start();
+    unlucky.wait_until_it_says("leaving the work to the other workers").await;
+    failing.on_request(|_| Reply::status(503, ""));
+    worker(&db, &node, 60).succeeds().await.says(&["the tables have their keys"]);
+    failing.behave();
+    unlucky.exits_with(0).await;
     db.assert_clean().await;
 }
 

@@ -118,8 +118,7 @@ impl Request<'_> {
             }
         }
 
-        let outcome =
-            auditor.run(&selection.has_blocks().then(|| blocks.clone()).into_iter().collect(), &overview).await?;
+        let outcome = auditor.run(&RangeSet::from_iter([blocks.clone()]), &overview).await?;
         let pending: RangeSet = Holes::of(&overview).pending.within(blocks).into_iter().collect();
         let is_damaged = outcome.findings.damaged_blocks() > 0;
         if *blocks != (0..OPEN_END)

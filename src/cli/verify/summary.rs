@@ -47,7 +47,7 @@ impl Summary {
     }
 
     fn pending_blocks(&self) -> u64 {
-        self.pending.count_within(&(0..u64::MAX))
+        self.pending.count()
     }
 
     pub(super) fn report(&self) -> Report {
@@ -99,6 +99,9 @@ impl Summary {
                     report.line("Next", "`sync` fills a gap; for anything else, look for a trigger that changes rows");
                 }
             }
+            None if !self.has_sound_blocks() && !self.selection.has_blocks() => {
+                report.line("Next", "`sync` fills a gap");
+            }
             None if !self.has_sound_blocks() => report.line("Next", "stop any sync, set RPC_URL, and add --repair"),
             None => {}
         }
@@ -122,14 +125,14 @@ impl Summary {
             "pending_blocks": self.pending_blocks(),
             "damage": damage_json(findings),
             "strays": self.strays,
-        "repair": repair,
+            "repair": repair,
             "seconds": self.time.as_millis() as f64 / 1e3,
         })
     }
 }
 
 fn blocks(count: u64) -> String {
-    format!("{} block{}", units::count(count), if count == 1 { "" } else { "s" })
+    units::counted(count, "block")
 }
 
 /// A clean result must not be taken for more than it is.

@@ -149,9 +149,11 @@ impl Access {
         variables.filter_map(|(name, value)| Some((name.to_lowercase().parse().ok()?, value)))
     }
 
-    /// A server's refusal may quote the request, token and all.
+    /// A server's refusal may quote the request, token and all, and a variable that should name a key's file may hold the key.
     pub(super) fn redact(&self, text: String) -> String {
-        let is_secret = |name: &str| ["KEY", "TOKEN", "PROXY"].iter().any(|part| name.contains(part));
+        let is_secret = |name: &str| {
+            ["KEY", "TOKEN", "PROXY", "CREDENTIALS", "SERVICE_ACCOUNT"].iter().any(|part| name.contains(part))
+        };
         let secrets = self.variables.iter().filter(|(name, value)| is_secret(name) && value.len() > 3);
         secrets.fold(text, |text, (name, value)| text.replace(value, &format!("({name})")))
     }
@@ -166,6 +168,16 @@ mod tests {
         for (url, variable) in [("s3://lake/raw", AWS_KEYS[0]), ("gs://lake", GOOGLE_KEYS[0])] {
             let Ok(Location::Bucket(bucket)) = Location::parse(url) else { panic!("{url}") };
             assert!(bucket.store(&Access::default(), Duration::from_secs(1)).unwrap_err().contains(variable));
+        }
+    }
+
+    #[test]
+    fn a_key_in_place_of_its_path_is_not_repeated() {
+        let Ok(Location::Bucket(bucket)) = Location::parse("gs://lake") else { panic!() };
+        for variable in GOOGLE_KEYS {
+            let variables = [(variable.to_string(), r#"{"private_key": "SECRET"}"#.into())];
+            let access = Access { variables: variables.into(), ..Access::default() };
+            assert!(!bucket.store(&access, Duration::from_secs(1)).unwrap_err().contains("SECRET"), "{variable}");
         }
     }
 

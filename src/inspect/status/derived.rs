@@ -34,7 +34,7 @@ impl DerivedStatus {
         match self.missing_blocks {
             _ if !self.is_configured => None,
             0 => (!self.is_indexed).then(|| format!("table {} is not indexed yet", self.name)),
-            missing => Some(format!("table {} has {} blocks to backfill", self.name, units::count(missing))),
+            missing => Some(format!("table {} has {} to backfill", self.name, units::counted(missing, "block"))),
         }
     }
 }

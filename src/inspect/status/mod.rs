@@ -120,7 +120,7 @@ impl Status {
             start_block: start.block,
             start_is_pruned: start.is_pruned,
             stored_height: stored.last(),
-            stored_blocks: stored.count_within(&(0..u64::MAX)),
+            stored_blocks: stored.count(),
             ranges: ranges
                 .map(|(blocks, level)| VerifiedRange { blocks: blocks.into(), verified: level.name() })
                 .collect(),

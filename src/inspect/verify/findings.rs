@@ -50,6 +50,10 @@ impl Problem {
     pub(super) fn new(kind: Kind, detail: impl Into<String>) -> Self {
         Self { kind, detail: detail.into() }
     }
+
+    pub(super) fn unlisted() -> Self {
+        Self::new(Kind::Gap, "it is neither stored nor in the ledger")
+    }
 }
 
 /// Consecutive blocks with the same problem.

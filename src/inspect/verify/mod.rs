@@ -116,6 +116,14 @@ struct Audit {
 impl Auditor {
     /// Audits `wanted`, logging its progress. Each chunk is judged by its own snapshot, so `overview` may be stale.
     pub async fn run(&self, wanted: &RangeSet, overview: &Overview) -> Result<Outcome> {
+        if !self.selection.has_blocks() {
+            let (mut outcome, gaps) = (Outcome::default(), Holes::of(overview).gaps);
+            wanted
+                .runs()
+                .flat_map(|run| gaps.within(&run))
+                .for_each(|gap| outcome.findings.add(gap, Problem::unlisted()));
+            return Ok(outcome);
+        }
         let (stored, extents) = (overview.held.ledger.stored(), &overview.extents);
         let audit = Arc::new(Audit {
             auditor: self.clone(),

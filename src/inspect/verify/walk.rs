@@ -93,7 +93,7 @@ impl<'a> Walk<'a> {
             self.outcome.findings.add(lost, Problem::new(Kind::Gap, "the ledger lists it, but it has no rows"));
         }
         for gap in self.listed.missing(&empty).iter().flat_map(|unlisted| self.gaps.within(unlisted)) {
-            self.outcome.findings.add(gap, Problem::new(Kind::Gap, "it is neither stored nor in the ledger"));
+            self.outcome.findings.add(gap, Problem::unlisted());
         }
     }
 

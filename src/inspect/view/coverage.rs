@@ -90,7 +90,7 @@ pub struct Extent {
 impl Extent {
     /// `None` for an empty set.
     pub fn of(blocks: &RangeSet) -> Option<Self> {
-        Some(Self { first: blocks.first()?, last: blocks.last()?, count: blocks.count_within(&(0..u64::MAX)) })
+        Some(Self { first: blocks.first()?, last: blocks.last()?, count: blocks.count() })
     }
 }
 

@@ -42,6 +42,8 @@ pub(super) struct Dispatcher {
     warning: Throttled,
     /// Unset until the chain has a name.
     metrics: OnceLock<Metrics>,
+    /// Cuts every call's patience with outages short.
+    pub(super) longest_outage: OnceLock<Duration>,
 }
 
 struct Pending {
@@ -72,6 +74,7 @@ impl Dispatcher {
             endpoints: Endpoints::new(urls, ceilings),
             warning: Throttled::default(),
             metrics: OnceLock::new(),
+            longest_outage: OnceLock::new(),
         })
     }
 
@@ -82,6 +85,10 @@ impl Dispatcher {
 
     pub(super) fn metrics(&self) -> Metrics {
         self.metrics.get().cloned().unwrap_or_default()
+    }
+
+    pub(super) fn shorten(&self, patience: Duration) -> Duration {
+        self.longest_outage.get().map_or(patience, |&longest| patience.min(longest))
     }
 
     /// One answer for each call, in order.
@@ -219,7 +226,8 @@ impl Dispatcher {
         let failing_for = pending.failing_since.map_or(Duration::ZERO, |since| since.elapsed());
         // A node that throttles is there, and one that denies is soon shut.
         let is_there = matches!(fault.kind, FaultKind::Throttled | FaultKind::Denied | FaultKind::QuotaSpent);
-        let patience = if is_there { patience.outage.max(Duration::from_secs(60)) } else { patience.outage };
+        let patience =
+            if is_there { patience.outage.max(Duration::from_secs(60)) } else { self.shorten(patience.outage) };
         if failing_for > patience {
             let (call, endpoint) = (call.to_string(), endpoint.into());
             return Err(RpcError::Outage { call, endpoint, fault: fault.clone(), patience });

@@ -52,7 +52,9 @@ impl Rejection {
 
 #[derive(Debug, thiserror::Error)]
 pub enum RpcError {
-    #[error("cannot use the node at {endpoint}: {fault}. Check RPC_URL, and that the node is running.")]
+    #[error(
+        "cannot use the node at {endpoint}: {fault}. Check RPC_URL or the chain's own, and that the node is running."
+    )]
     Unusable { endpoint: String, fault: Fault },
     #[error("{endpoint}: {fault}. Fix the key or the plan, or add another node to RPC_URL.")]
     Shut { endpoint: String, fault: Fault },

@@ -81,14 +81,7 @@ impl<'a> Heads<'a> {
                     self.note(head);
                     return Ok(head);
                 }
-                Feed::OtherChain(id) => {
-                    return Err(RpcError::ChainsDiffer(
-                        self.source.name(),
-                        self.source.profile().id,
-                        socket.name.clone(),
-                        id,
-                    ));
-                }
+                Feed::OtherChain(id) => return Err(self.source.other_chain(socket.name.clone(), id)),
             }
         }
     }

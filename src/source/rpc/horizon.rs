@@ -88,11 +88,13 @@ impl RpcSource {
     }
 
     async fn is_absent(&self, sought: Sought, number: u64) -> Result<bool, RpcError> {
-        for round in 1..=CONFIRMATIONS {
+        for round in 0..CONFIRMATIONS {
+            if round > 0 {
+                BETWEEN_CONFIRMATIONS.wait(round).await;
+            }
             if self.look(sought, &[number]).await? != Probe::Absent(number) {
                 return Ok(false);
             }
-            BETWEEN_CONFIRMATIONS.wait(round).await;
         }
         Ok(true)
     }

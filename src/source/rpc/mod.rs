@@ -60,7 +60,7 @@ use http::Allowance;
 use limits::BatchSize;
 
 /// Long enough for a node to restart.
-const OUTAGE: Duration = Duration::from_secs(600);
+pub const OUTAGE: Duration = Duration::from_secs(600);
 const SECOND_OPINION: Duration = Duration::from_secs(1);
 /// A wrong address should be reported at once.
 const FIRST_CONTACT: Patience = Patience { outage: Duration::from_millis(1500), retries: 3 };
@@ -134,6 +134,23 @@ impl RpcSource {
 
     pub fn report_to(&self, metrics: &Metrics) {
         self.dispatcher.report_to(metrics);
+    }
+
+    /// For a caller that has better things to do than wait out a whole [`OUTAGE`].
+    pub fn report_outages_after(&self, patience: Duration) {
+        self.dispatcher.longest_outage.get_or_init(|| patience);
+    }
+
+    /// Refuses a socket on another chain. One that is down is checked once it is up.
+    pub async fn check_subscription(&self, url: &NodeUrl) -> Result<(), RpcError> {
+        match tokio::time::timeout(SECOND_OPINION, subscription::open(url)).await {
+            Ok(Ok((_, id))) if id != self.profile().id => Err(self.other_chain(url.to_string(), id)),
+            _ => Ok(()),
+        }
+    }
+
+    fn other_chain(&self, endpoint: String, id: u64) -> RpcError {
+        RpcError::ChainsDiffer(self.name(), self.profile().id, endpoint, id)
     }
 
     pub fn metrics(&self) -> Metrics {

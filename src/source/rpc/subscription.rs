@@ -3,14 +3,19 @@
 use std::{sync::Arc, time::Duration};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
+use bytes::Bytes;
 use futures::{SinkExt, StreamExt};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::{
+    net::TcpStream,
     sync::{Notify, watch},
     time::timeout,
 };
-use tokio_tungstenite::tungstenite::{Message, client::IntoClientRequest, http::header, protocol::WebSocketConfig};
+use tokio_tungstenite::{
+    MaybeTlsStream, WebSocketStream,
+    tungstenite::{Message, client::IntoClientRequest, http::header, protocol::WebSocketConfig},
+};
 
 use super::{
     NodeUrl,
@@ -26,6 +31,9 @@ const HANDSHAKE: Duration = Duration::from_secs(10);
 const RECONNECT: Backoff = Backoff { first: Duration::from_millis(250), longest: Duration::from_secs(30) };
 const LARGEST_MESSAGE: usize = 16 << 20;
 const SUBSCRIBE: &str = r#"{"jsonrpc":"2.0","id":1,"method":"eth_subscribe","params":["newHeads"]}"#;
+
+type Socket = WebSocketStream<MaybeTlsStream<TcpStream>>;
+type Error = Box<dyn std::error::Error + Send + Sync>;
 
 #[derive(Clone, Copy)]
 pub(super) enum Feed {
@@ -65,12 +73,8 @@ pub(super) async fn follow(url: NodeUrl, chain: u64, feed: watch::Sender<Feed>, 
     }
 }
 
-/// Returns only with an error, or with the id of another chain.
-async fn listen(
-    url: &NodeUrl,
-    chain: u64,
-    feed: &watch::Sender<Feed>,
-) -> Result<u64, Box<dyn std::error::Error + Send + Sync>> {
+/// Also asks for the chain's id.
+pub(super) async fn open(url: &NodeUrl) -> Result<(Socket, u64), Error> {
     let mut request = url.expose().as_str().into_client_request().map_err(|_| "the URL is not valid")?;
     if let Some(credentials) = url.credentials() {
         request
@@ -82,24 +86,20 @@ async fn listen(
         timeout(HANDSHAKE, tokio_tungstenite::connect_async_with_config(request, Some(config), true)).await??;
 
     socket.send(Message::text(call::request_body(&[Call::ChainId]))).await?;
-    let mut is_subscribed = false;
-    while let Some(message) = socket.next().await {
-        let message = message?;
-        if !message.is_text() && !message.is_binary() {
-            continue;
-        }
-        let text = message.into_data();
-        if !is_subscribed {
-            let answer = decode::reply(&text, 1).and_then(|mut outcomes| outcomes.remove(0));
-            let Quantity(found) = answer.map_err(|fault| fault.to_string())?;
-            if found != chain {
-                return Ok(found);
-            }
-            socket.send(Message::text(SUBSCRIBE)).await?;
-            is_subscribed = true;
-            continue;
-        }
-        match serde_json::from_slice(&text)? {
+    let answer = decode::reply(&next_text(&mut socket).await?, 1).and_then(|mut outcomes| outcomes.remove(0));
+    let Quantity(chain) = answer.map_err(|fault| fault.to_string())?;
+    Ok((socket, chain))
+}
+
+/// Returns only with an error, or with the id of another chain.
+async fn listen(url: &NodeUrl, chain: u64, feed: &watch::Sender<Feed>) -> Result<u64, Error> {
+    let (mut socket, found) = open(url).await?;
+    if found != chain {
+        return Ok(found);
+    }
+    socket.send(Message::text(SUBSCRIBE)).await?;
+    loop {
+        match serde_json::from_slice(&next_text(&mut socket).await?)? {
             Incoming { error: Some(error), .. } => return Err(error.get().into()),
             Incoming { params: Some(Announcement { result }), .. } => {
                 feed.send_modify(|feed| *feed = Feed::Announced(result.0));
@@ -107,5 +107,13 @@ async fn listen(
             Incoming { .. } => {}
         }
     }
-    Err("it closed the connection".into())
+}
+
+async fn next_text(socket: &mut Socket) -> Result<Bytes, Error> {
+    loop {
+        let message = socket.next().await.ok_or("it closed the connection")??;
+        if message.is_text() || message.is_binary() {
+            return Ok(message.into_data());
+        }
+    }
 }

@@ -4,7 +4,7 @@ mod certificate;
 mod tls;
 mod url;
 
-use std::{fmt, path::Path, sync::Arc, time::Duration};
+use std::{error::Error, fmt, io, path::Path, sync::Arc, time::Duration};
 
 use tokio::task::JoinHandle;
 use tokio_postgres::{Client, Config, config};
@@ -64,8 +64,11 @@ impl Database {
     pub(super) async fn connect_watched(&self) -> Result<(Client, JoinHandle<()>)> {
         let failure = match tokio::time::timeout(self.connect_timeout(), self.try_connect()).await {
             Ok(Ok(connected)) => return Ok(connected),
-            Ok(Err(error)) => StoreError::Connect { address: self.to_string(), error, advice: self.advice() },
-            Err(_) => StoreError::NoAnswer { address: self.to_string(), advice: self.advice() },
+            Ok(Err(error)) => {
+                let is_away = error.code().is_none() && error.source().is_some_and(|cause| cause.is::<io::Error>());
+                StoreError::Connect { address: self.to_string(), advice: self.advice(is_away), error }
+            }
+            Err(_) => StoreError::NoAnswer { address: self.to_string(), advice: self.advice(true) },
         };
         self.check_disk()?;
         Err(failure)
@@ -76,10 +79,11 @@ impl Database {
         Ok(self.embedded.as_ref().map_or(Ok(()), |server| server.check_disk())?)
     }
 
-    fn advice(&self) -> String {
+    fn advice(&self, may_be_down: bool) -> String {
         match &self.embedded {
             Some(server) => format!("Its log is {}.", server.log().display()),
-            None => "Check DATABASE_URL, and that the server is running.".into(),
+            None if may_be_down => "Check DATABASE_URL, and that the server is running.".into(),
+            None => "Check DATABASE_URL, and PGPASSWORD if the URL has no password.".into(),
         }
     }
 

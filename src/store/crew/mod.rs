@@ -4,6 +4,8 @@
 mod lease;
 mod tasks;
 
+use std::sync::atomic::Ordering::Relaxed;
+
 pub(super) use lease::Lease;
 pub use tasks::{Task, TaskKind};
 use tokio_postgres::{Client, Row, error::SqlState};
@@ -63,7 +65,7 @@ impl Claim {
     /// Only where there is an inventory.
     pub async fn derived_states(&self) -> Result<(Vec<TableState>, Vec<HandlerState>)> {
         let (control, schema) = (self.control.lock().await, &self.lock.schema);
-        tokio::try_join!(table_states(&*control, schema), handler_states(&control, schema))
+        tokio::try_join!(table_states(&control, schema), handler_states(&control, schema))
     }
 
     pub async fn holder(&self) -> Result<Option<String>> {
@@ -82,7 +84,13 @@ impl Session {
             literal(terms)
         );
         control.batch_execute(&post).await?;
+        self.is_in_crew.store(true, Relaxed);
         self.lock.downgrade(&control).await
+    }
+
+    /// Then others' batches may be under way, so nothing may be unwound.
+    pub fn is_in_crew(&self) -> bool {
+        self.is_in_crew.load(Relaxed)
     }
 
     /// Makes every worker leave, since mending the link below `block` needs the schema alone.

@@ -79,7 +79,7 @@ impl Session {
     /// The blocks that they name can be read by the time it returns.
     pub async fn table_states(&self) -> Result<Vec<TableState>> {
         let control = self.control.lock().await;
-        let states = table_states(&*control, &self.schema).await?;
+        let states = table_states(&control, &self.schema).await?;
         self.placement.finish_commits(&control).await?;
         Ok(states)
     }

@@ -56,9 +56,9 @@ impl EmbeddedServer {
         tokio::task::spawn_blocking(open).await.expect("starting the server does not panic")
     }
 
-    /// Whether a server has ever run here.
+    /// Whether a server has ever run here. True too where that cannot be seen, so that opening it says why.
     pub fn exists_in(data_dir: &Path) -> bool {
-        data_dir.join("postgres/data").exists()
+        data_dir.join("postgres/data").try_exists().unwrap_or(true)
     }
 
     /// On the disk that a server here has, or would have.

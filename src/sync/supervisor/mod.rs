@@ -19,7 +19,10 @@ use crate::{
     chain::{RangeSet, Span},
     observe::{Progress, Stage},
     runtime::{Backoff, Throttled},
-    source::Source,
+    source::{
+        Source,
+        rpc::{OUTAGE, RpcError},
+    },
     store::{Ledger, Session, Start, StoreError, WriterLock, connection::Database},
 };
 
@@ -58,7 +61,7 @@ impl<'a> Supervisor<'a> {
     pub async fn new(job: &'a Job, source: Source, progress: &'a Progress) -> Result<Self> {
         source.report_to(progress.metrics());
         progress.metrics().set_buffer(0, job.buffer_bytes);
-        let heights = survey::heights(job, &source).await?;
+        let (heights, ()) = tokio::try_join!(survey::heights(job, &source), survey::check_subscription(job, &source))?;
         progress.saw_head(heights.tip);
         Ok(Self {
             heights,
@@ -77,6 +80,9 @@ impl<'a> Supervisor<'a> {
 
     /// With a lease, the fast sync is shared with other processes that have one.
     pub fn with_lease(self, lease: Option<Duration>) -> Self {
+        if let Some((lease, node)) = lease.zip(self.source.node_if_any()) {
+            node.report_outages_after(lease);
+        }
         Self { lease, ..self }
     }
 
@@ -106,6 +112,8 @@ impl<'a> Supervisor<'a> {
 
     async fn run_sessions(&mut self, database: &Database, current: &mut Option<Arc<Session>>) -> Result<Outcome> {
         let (warning, mut failures, mut has_answered) = (Throttled::default(), 0, false);
+        // When the node went away, and how many blocks this process had stored by then.
+        let mut outage: Option<(Instant, u64)> = None;
         loop {
             let began = Instant::now();
             let error = match self.run_session(database, current).await {
@@ -143,6 +151,15 @@ impl<'a> Supervisor<'a> {
                     if warning.is_due() {
                         tracing::warn!("reconnecting to the database: {error}");
                     }
+                }
+                // The other workers' nodes may be well, so this one waits for its own without the lock.
+                (SyncError::Rpc(RpcError::Outage { .. }), _) if self.lease.is_some() => {
+                    let stored = self.progress.snapshot().fast.blocks;
+                    outage = outage.filter(|&(_, before)| before == stored).or(Some((Instant::now(), stored)));
+                    if outage.is_some_and(|(since, _)| since.elapsed() > OUTAGE) {
+                        return Err(error);
+                    }
+                    tracing::warn!("leaving the work to the other workers until the node is back: {error}");
                 }
                 _ => return Err(error),
             }

@@ -35,14 +35,17 @@ impl Supervisor<'_> {
         Ok((claim, role))
     }
 
-    /// Makes every check first, so that a refusal leaves the database untouched.
+    /// Checks the node and the chain first, so that a schema which holds another is left untouched.
     pub(super) async fn open(&mut self, claim: Claim, database: &Database) -> Result<Opened> {
         let held = claim.inventory().await?;
         if let Some(held) = held.as_ref().filter(|_| self.lease.is_some()) {
             self.heights = self.heights.reaching_over(self.job, held);
         }
         let Self { job, source, heights, .. } = &*self;
-        let genesis = if held.is_some() { claim.genesis().await? } else { None };
+        let genesis = match held {
+            Some(_) => claim.genesis().await?,
+            None => survey::check_not_renamed(job, source, &claim).await.map(|()| None)?,
+        };
         let traced = if job.has_traces() { claim.loaded(DerivedTable::TRACES).await? } else { RangeSet::default() };
         let hooks = claim.hooks(&job.derived_names()).await?;
         survey::check_hooks(job, hooks)?;

@@ -115,7 +115,7 @@ async fn a_repair_or_a_dropped_table_is_made_good_by_the_next_sync_and_strays_ar
     sync().await;
     db.run("DELETE FROM logs WHERE block_number = 77").await;
     db.blockhaul(&["verify", "--repair"]).with("RPC_URL", &node.url).succeeds().await;
-    db.blockhaul(&["status"]).succeeds().await.says(&["erc20_transfer has 1 blocks to backfill"]);
+    db.blockhaul(&["status"]).succeeds().await.says(&["erc20_transfer has 1 block to backfill"]);
     sync().await;
     assert_has_transfers(&db, &chain(), |_, _| true).await;
 

@@ -55,6 +55,8 @@ async fn only_logs_and_headers_are_fetched_and_the_tip_is_followed_through_reorg
     sync(&db, &node.url).succeeds().await;
     assert_has_transfers(&db, &node.chain(), |block, _| block <= TIP).await;
     db.blockhaul(&["verify"]).succeeds().await.says(&["Not audited"]);
+    db.run("UPDATE blockhaul_ledger SET blocks = int8range(3, upper(blocks)) WHERE lower(blocks) = 0").await;
+    db.blockhaul(&["verify"]).exits_with(1).await.says(&["blocks 0 to 2 (gap)", "`sync` fills a gap"]);
     db.blockhaul(&["account", &address(1).to_string()]).exits_with(2).await.says(&["DATASETS=events"]);
 }
 

@@ -111,6 +111,47 @@ async fn events_without_blocks_are_dated_by_their_own_rows_and_follow_a_changed_
 }
 
 #[tokio::test]
+async fn a_handlers_files_follow_its_replay() {
+    let it = Fixture::new().await;
+    let sync = |factor: u8| {
+        let apply = format!(
+            "CREATE TABLE IF NOT EXISTS scaled (block_number bigint PRIMARY KEY, amount bigint);
+             INSERT INTO scaled SELECT number, number * {factor} FROM blocks WHERE number BETWEEN :first_block AND :last_block"
+        );
+        let unwind = "DELETE FROM scaled WHERE block_number >= :first_block";
+        let handler = "[[chains.chain_7357001.handlers]]\nname = 'scale'\napply = 'apply.sql'\nunwind = 'unwind.sql'";
+        it.sync(9).with_file("apply.sql", apply).with_file("unwind.sql", unwind).with_file("blockhaul.toml", handler)
+    };
+    for (factor, arguments, amount) in [(2, &[][..], 18), (3, &["--replay", "scale"], 27), (4, &[], 27)] {
+        let mut sync = sync(factor);
+        sync.command.args(arguments);
+        sync.succeeds().await;
+        let export = it.jsonl("--tables scaled").succeeds().await;
+        assert_eq!((export.all().contains("stale"), &it.rows("scaled")[9]["amount"]), (factor == 3, &amount.into()));
+    }
+}
+
+#[tokio::test]
+async fn a_reader_needs_no_right_to_the_partitions_that_came_after_its_grant() {
+    let it = Fixture::new().await;
+    it.sync(9).succeeds().await;
+    let role = format!("{}_reader", it.db.schema);
+    it.db
+        .run(&format!(
+            "DROP ROLE IF EXISTS {role}; CREATE ROLE {role} LOGIN;
+         GRANT USAGE ON SCHEMA {0} TO {role}; GRANT SELECT ON ALL TABLES IN SCHEMA {0} TO {role}",
+            it.db.schema
+        ))
+        .await;
+    it.sync(LAST).succeeds().await;
+    it.jsonl("")
+        .with("DATABASE_URL", it.db.server.url().replace("//blockhaul@", &format!("//{role}@")))
+        .succeeds()
+        .await;
+    it.assert_has("logs", "true").await;
+}
+
+#[tokio::test]
 async fn a_rewrite_deletes_nothing_if_any_of_it_could_not_be_written_again() {
     let it = Fixture::loaded().await;
     it.jsonl("").succeeds().await;

@@ -92,6 +92,10 @@ impl Fixture {
         files_in(&self.path(table)).keys().map(brief).collect()
     }
 
+    async fn wait_for_a_file(&self, table: &str) {
+        eventually("a file is published", async || !self.files(table).is_empty()).await;
+    }
+
     /// Each with the `dt` of its folder.
     fn rows(&self, table: &str) -> Vec<Value> {
         let mut rows = Vec::new();

@@ -86,6 +86,7 @@ async fn a_bucket_gets_the_same_files_as_a_folder_through_a_kill_and_a_rollback(
     let running = export("--writers 1").with("DATABASE_URL", &proxy.url).start();
     let _hung = tripped.await;
     export("").exits_with(1).await.says(&["another export is writing to"]);
+    eventually("a file is published", async || !s3.download(&format!("raw/{CHAIN}/logs")).await.is_empty()).await;
     running.kill().await;
     // No run is long enough to wait the lease out by itself.
     let lapsed = tokio::time::sleep(Duration::from_secs(32));

@@ -8,7 +8,13 @@ pub mod rows;
 mod served;
 pub mod tls;
 
-use std::{sync::LazyLock, time::Duration};
+use std::{
+    sync::{
+        LazyLock,
+        atomic::{AtomicU16, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use blockhaul::synthetic::SyntheticChain;
 pub use database::{Db, Server};
@@ -44,6 +50,9 @@ pub fn required_variable(name: &str) -> String {
     std::env::var(name).unwrap_or_else(|_| panic!("this test needs the variable {name}; see .ci/run"))
 }
 
+/// Never the same twice, and below those that the system hands out to other tests meanwhile.
 pub fn free_port() -> u16 {
-    std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+    static NEXT: AtomicU16 = AtomicU16::new(21_000);
+    let mut ports = std::iter::repeat_with(|| NEXT.fetch_add(1, Relaxed));
+    ports.find(|&port| std::net::TcpListener::bind(("127.0.0.1", port)).is_ok()).unwrap()
 }

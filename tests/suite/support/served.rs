@@ -28,6 +28,7 @@ impl Served {
     /// The sum of the series whose line has all of `parts`.
     pub async fn metric(&self, name: &str, parts: &[&str]) -> f64 {
         let (text, prefix) = (self.get("/metrics").await.1, format!("blockhaul_{name}{{chain=\"{CHAIN}\""));
+        assert!(!text.contains(r#"chain="""#), "every series is of a chain:\n{text}");
         let lines: Vec<_> = text
             .lines()
             .filter(|line| line.starts_with(&prefix) && parts.iter().all(|part| line.contains(part)))

@@ -88,7 +88,7 @@ impl RpcSource {
                     retries.note(self, number, endpoints, rejection)?;
                 }
                 Err(Setback::Failed(RpcError::Outage { .. }))
-                    if down_since.get_or_insert_with(Instant::now).elapsed() < OUTAGE => {}
+                    if down_since.get_or_insert_with(Instant::now).elapsed() < self.dispatcher.shorten(OUTAGE) => {}
                 Err(Setback::Failed(RpcError::Shut { .. })) if !self.dispatcher.endpoints.usable().is_empty() => {}
                 Err(Setback::Failed(error)) => return Err(error),
             }
