@@ -47,7 +47,7 @@ pub(super) fn arguments() -> Vec<Arg> {
             .default_value("5m"),
         number("confirmations", "Count a block as final with this many above it [default: by chain and age]"),
         switch("rewrite", "Replace what the destination has of these tables and days"),
-        number("writers", "Files to write at once [default: one more than the cores, at most 8]")
+        number("writers", "Files to write at once [default: twice the cores, at most 8]")
             .value_parser(config::between(1, 64)),
         switch("json", "Print one JSON object for each pass"),
     ]
@@ -143,7 +143,7 @@ impl Run<'_> {
             confirmations: arguments.get_one("confirmations").copied(),
             rewrites: arguments.get_flag("rewrite"),
             time_limit: arguments.get_one("deadline").copied(),
-            writers: arguments.get_one::<u64>("writers").map_or((cpu::cores() + 1).min(8), |&count| count as usize),
+            writers: arguments.get_one::<u64>("writers").map_or((2 * cpu::cores()).min(8), |&count| count as usize),
         })
     }
 

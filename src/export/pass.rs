@@ -2,20 +2,17 @@
 //!
 //! Files are written in parallel but published in block order, so that a reader sees each table grow at its end.
 
-use std::{collections::VecDeque, sync::Arc};
+use std::sync::Arc;
 
-use futures::{
-    StreamExt, TryStreamExt,
-    stream::{self, FuturesOrdered},
-};
-use tokio::task::JoinHandle;
+use futures::{StreamExt, TryStreamExt, future::join, stream};
+use tokio::{sync::mpsc, task::JoinHandle};
 
 use super::{
     ExportError, Exporter, Halt, Result, Summary, TableSummary,
     folder::{File, Folder},
     manifest::Manifest,
     part::Part,
-    plan::{self, Backlog},
+    plan::{self, Backlog, Task},
     reconcile::{Cleanup, survey},
     source::{Calendar, History, Source, Table},
     transfer::{Transfers, Written},
@@ -37,18 +34,9 @@ struct Lane<'a> {
     /// The blocks that may be exported, and those of them that were asked for.
     exportable: Blocks,
     wanted: Blocks,
-    backlog: Backlog,
-    merges: VecDeque<(Part, Vec<Part>)>,
-    /// The first block of each new file that is under way.
-    begun: VecDeque<u64>,
+    /// How many of the new files are done with, in order.
+    done: usize,
     summary: TableSummary,
-}
-
-/// A file that is being written.
-struct Task {
-    lane: usize,
-    part: Part,
-    replaced: Vec<Part>,
 }
 
 struct Pass<'a> {
@@ -57,7 +45,8 @@ struct Pass<'a> {
     history: History,
     calendar: Calendar<'a>,
     lanes: Vec<Lane<'a>>,
-    progress: Throttled,
+    /// One for each lane.
+    backlogs: Vec<Backlog>,
 }
 
 /// Sets `has_cleaned` once all that is to be replaced is deleted, whatever happens next.
@@ -77,16 +66,17 @@ pub(super) async fn run(exporter: &Exporter, halt: &Halt, has_cleaned: &mut bool
             tracing::info!("the old files are deleted; should this run be cut short, go on without --rewrite");
         }
         pass.write_all(halt).await?;
-        for lane in &mut pass.lanes {
-            lane.merges = plan::merges(&lane.folder.files, &lane.exportable).into();
+        for (lane, backlog) in pass.lanes.iter().zip(&mut pass.backlogs) {
+            backlog.merges = plan::merges(&lane.folder.files, &lane.exportable).into();
         }
         pass.write_all(halt).await?;
     }
 
     summary.is_complete = *has_cleaned;
-    for lane in pass.lanes {
-        summary.is_complete &= lane.first_unwritten().is_none();
-        summary.tables.push(lane.close().await?);
+    for (lane, backlog) in pass.lanes.into_iter().zip(pass.backlogs) {
+        let first_unwritten = backlog.first_unwritten(lane.done);
+        summary.is_complete &= first_unwritten.is_none();
+        summary.tables.push(lane.close(first_unwritten).await?);
     }
     Ok(summary)
 }
@@ -96,15 +86,21 @@ impl<'a> Pass<'a> {
     async fn plan(exporter: &'a Exporter, source: &'a Source) -> Result<Self> {
         // Read first, so that an unwind which any later query misses is left for the next pass.
         let history = source.history().await?;
-        let (calendar, progress) = (Calendar::new(source), Throttled::default());
-        let pass = Self { exporter, source, history, calendar, lanes: Vec::new(), progress };
+        let pass = Self {
+            exporter,
+            source,
+            history,
+            calendar: Calendar::new(source),
+            lanes: Vec::new(),
+            backlogs: Vec::new(),
+        };
         let tables = source.tables(&exporter.job.tables, &exporter.job.overrides).await?;
-        let lanes =
+        let (lanes, backlogs) =
             stream::iter(tables).map(|table| pass.prepare(table)).buffered(TABLES_AT_ONCE).try_collect().await?;
-        Ok(Self { lanes, ..pass })
+        Ok(Self { lanes, backlogs, ..pass })
     }
 
-    async fn prepare(&self, table: Table) -> Result<Lane<'a>> {
+    async fn prepare(&self, table: Table) -> Result<(Lane<'a>, Backlog)> {
         let Exporter { job, destination, .. } = self.exporter;
         let reach = self.source.reach(&table).await?;
         let final_end = self.source.final_end(&self.history, &table, &reach, job.confirmations).await?;
@@ -115,16 +111,16 @@ impl<'a> Pass<'a> {
         let (manifest, cleanup) = survey(job, self.source, &self.history, &table, &mut folder, &exportable).await?;
         let due: RangeSet = manifest.owed.iter().chain([&wanted]).cloned().collect();
         let held = folder.blocks();
-        let backlog = Backlog::new(due.within(&exportable).iter().flat_map(|run| held.missing(run)).collect());
+        let lacking = due.within(&exportable).iter().flat_map(|run| held.missing(run)).collect();
         let summary = TableSummary {
             table: table.name.clone(),
             unconfirmed_blocks: reach.ready.end - final_end,
             unready_blocks: reach.stored.count_within(&(reach.ready.end..u64::MAX)),
             ..TableSummary::default()
         };
-        let (merges, begun) = Default::default();
         let (table, cleanup) = (Arc::new(table), Some(cleanup));
-        Ok(Lane { table, folder, manifest, cleanup, exportable, wanted, backlog, merges, begun, summary })
+        let backlog = Backlog::new(Arc::clone(&table), lacking);
+        Ok((Lane { table, folder, manifest, cleanup, exportable, wanted, done: 0, summary }, backlog))
     }
 
     /// Returns false after a halt.
@@ -141,104 +137,105 @@ impl<'a> Pass<'a> {
         Ok(true)
     }
 
-    /// Leaves no upload open, however it ends.
+    /// Plans, writes, checks and publishes at once. Leaves no upload open, however it ends.
     async fn write_all(&mut self, halt: &Halt) -> Result<()> {
-        let (transfers, mut under_way) = (Transfers::new(self.exporter), FuturesOrdered::new());
-        let outcome = self.keep_writing(&transfers, &mut under_way, halt).await;
-        transfers.halt.request();
-        while let Some(written) = under_way.next().await {
-            if let Ok(Ok(Some(Written { upload, .. }))) = written {
-                upload.abandon().await;
-            }
-        }
-        outcome
-    }
-
-    async fn keep_writing(
-        &mut self,
-        transfers: &Transfers,
-        under_way: &mut FuturesOrdered<JoinHandle<Result<Option<Written>>>>,
-        halt: &Halt,
-    ) -> Result<()> {
-        let mut tasks = VecDeque::new();
-        loop {
-            // More than can be written at once, so that no writer idles while files wait for their turn to be published.
-            while tasks.len() < 3 * self.exporter.job.writers {
-                let Some(next) = halt.unless_requested(self.next_task()).await else { return Ok(()) };
-                let Some(task) = next? else { break };
-                under_way.push_back(transfers.start(&self.lanes[task.lane].table, &task.part));
-                tasks.push_back(task);
-            }
-            let Some(Some(written)) = halt.unless_requested(under_way.next()).await else { return Ok(()) };
-            let written = written.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))?;
-            self.publish(tasks.pop_front().expect("each transfer has its task"), written).await?;
-        }
-    }
-
-    /// The table that is furthest behind goes first, so that a deadline finds them all at about the same block.
-    async fn next_task(&mut self) -> Result<Option<Task>> {
-        loop {
-            let lanes = self.lanes.iter_mut().enumerate();
-            let behind = lanes.filter_map(|(index, lane)| Some((lane.backlog.next_block()?, index, lane)));
-            let Some((first, index, lane)) = behind.min_by_key(|(block, ..)| *block) else { break };
-            // Noted ahead of the search, which a halt may cut short.
-            lane.begun.push_back(first);
-            match lane.backlog.next_part(&mut self.calendar, &lane.table, &self.exporter.job).await? {
-                Some(part) => return Ok(Some(Task { lane: index, part, replaced: Vec::new() })),
-                None => lane.begun.pop_back(),
-            };
-        }
-        Ok(self.lanes.iter_mut().enumerate().find_map(|(index, lane)| {
-            let (part, replaced) = lane.merges.pop_front()?;
-            Some(Task { lane: index, part, replaced })
-        }))
-    }
-
-    async fn publish(&mut self, Task { lane, part, replaced }: Task, written: Option<Written>) -> Result<()> {
-        let lane = &mut self.lanes[lane];
-        if replaced.is_empty() {
-            lane.begun.pop_front();
-        }
-        let Some(Written { upload, rows, bytes }) = written else { return Ok(()) };
-        let make_way = async {
-            if !self.source.still_has(&self.history, &lane.table, &part.blocks).await? {
-                return Err(ExportError::Overtaken(lane.table.name.clone()));
-            }
-            if !replaced.is_empty() {
-                // The old files go first, so that no row is there twice. A kill then leaves a gap, which the next
-                // run must fill whatever its dates. A halt would leave one too, and so has to wait.
-                lane.manifest.owe([&part.blocks]);
-                lane.folder.save(&lane.manifest).await?;
-                lane.folder.delete(&replaced, &Halt::default()).await?;
+        let Self { exporter, source, history, calendar, lanes, backlogs } = self;
+        let (transfers, progress) = (Transfers::new(exporter), Throttled::default());
+        // More than can be written at once, so that no writer idles while files wait for their turn to be published.
+        let ahead = 3 * exporter.job.writers;
+        let (sender, mut receiver) = mpsc::channel(exporter.job.writers);
+        let planning = async {
+            let sender = sender;
+            while let Ok(place) = sender.reserve().await
+                && let Some(task) = plan::next_task(backlogs, calendar, &exporter.job).await?
+            {
+                place.send((transfers.start(&task.table, &task.part), task));
             }
             Ok(())
         };
-        if let Err(error) = make_way.await {
+        let check = async |(transfer, task): (JoinHandle<Result<Option<Written>>>, Task)| {
+            let written = transfer.await.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))?;
+            let Some(written) = written else { return Ok((task, None)) };
+            match transfers.halt.unless_requested(source.still_has(history, &task.table, &task.part.blocks)).await {
+                Some(Ok(true)) => Ok((task, Some(written))),
+                other => {
+                    written.upload.abandon().await;
+                    other.transpose().and(Err(ExportError::Overtaken(task.table.name.clone())))
+                }
+            }
+        };
+        let publishing = async {
+            let (mut checked, mut outcome) =
+                (stream::poll_fn(|context| receiver.poll_recv(context)).map(&check).buffered(ahead), Ok(()));
+            while let Some(next) = checked.next().await {
+                match next {
+                    Ok((_, Some(written))) if transfers.halt.is_requested() => written.upload.abandon().await,
+                    _ if transfers.halt.is_requested() => {}
+                    Ok((task, written)) => outcome = lanes[task.lane].publish(task, written, &progress).await,
+                    Err(error) => outcome = Err(error),
+                }
+                if outcome.is_err() {
+                    transfers.halt.request();
+                }
+            }
+            outcome
+        };
+        let planning = async {
+            let planned = transfers.halt.unless_requested(planning).await.unwrap_or(Ok(()));
+            planned.inspect_err(|_| transfers.halt.request())
+        };
+        let halting = async {
+            halt.requested().await;
+            transfers.halt.request();
+            std::future::pending().await
+        };
+        tokio::select! {
+            biased;
+            never = halting => never,
+            (planned, published) = join(planning, publishing) => published.and(planned),
+        }
+    }
+}
+
+impl Lane<'_> {
+    async fn publish(
+        &mut self,
+        Task { part, replaced, .. }: Task,
+        written: Option<Written>,
+        progress: &Throttled,
+    ) -> Result<()> {
+        self.done += usize::from(replaced.is_empty());
+        let Some(Written { upload, rows, bytes }) = written else { return Ok(()) };
+        if let Err(error) = self.make_way(&part, &replaced).await {
             upload.abandon().await;
             return Err(error);
         }
         upload.publish().await?;
 
-        tracing::debug!(rows, bytes, "wrote {}/{}", lane.table.name, part.name());
-        if self.progress.is_due() {
-            tracing::info!("exporting {}: {}, {}", lane.table.name, part.day, Span(&part.blocks));
+        tracing::debug!(rows, bytes, "wrote {}/{}", self.table.name, part.name());
+        if progress.is_due() {
+            tracing::info!("exporting {}: {}, {}", self.table.name, part.day, Span(&part.blocks));
         }
         match replaced.len() {
-            0 => lane.summary.add(&part, rows, bytes),
-            count => lane.summary.merged_files += count,
+            0 => self.summary.add(&part, rows, bytes),
+            count => self.summary.merged_files += count,
         }
-        lane.folder.add(File { part, bytes });
+        self.folder.add(File { part, bytes });
         Ok(())
     }
-}
 
-impl Lane<'_> {
-    fn first_unwritten(&self) -> Option<u64> {
-        self.begun.front().copied().or_else(|| self.backlog.next_block())
+    /// The old files go first, so that no row is there twice. A kill then leaves a gap, which the next run must fill
+    /// whatever its dates. A halt would leave one too, and so has to wait.
+    async fn make_way(&mut self, part: &Part, replaced: &[Part]) -> Result<()> {
+        if !replaced.is_empty() {
+            self.manifest.owe([&part.blocks]);
+            self.folder.save(&self.manifest).await?;
+            self.folder.delete(replaced, &Halt::default()).await?;
+        }
+        Ok(())
     }
 
-    async fn close(mut self) -> Result<TableSummary> {
-        let first_unwritten = self.first_unwritten();
+    async fn close(mut self, first_unwritten: Option<u64>) -> Result<TableSummary> {
         let mut settled = RangeSet::default();
         settled.insert(self.exportable.start..first_unwritten.unwrap_or(self.exportable.end));
         let owed: Vec<_> = self.manifest.owed.iter().flat_map(|run| settled.missing(run)).collect();

@@ -1,6 +1,8 @@
 //! Cuts the blocks that a folder lacks into files, and finds the small files that are due to become one.
 
-use std::collections::VecDeque;
+use std::{collections::VecDeque, sync::Arc};
+
+use futures::future::try_join_all;
 
 use super::{
     Job, Result,
@@ -21,41 +23,71 @@ const MOST_SMALL_FILES: usize = 100;
 
 /// A table's remaining work, which is cut up a day at a time.
 pub(super) struct Backlog {
+    table: Arc<Table>,
     blocks: VecDeque<Blocks>,
     parts: VecDeque<Part>,
+    /// The first block of each new file that was begun.
+    begun: Vec<u64>,
+    pub(super) merges: VecDeque<(Part, Vec<Part>)>,
+}
+
+/// A file to write.
+pub(super) struct Task {
+    /// Its backlog's position among all.
+    pub(super) lane: usize,
+    pub(super) table: Arc<Table>,
+    pub(super) part: Part,
+    pub(super) replaced: Vec<Part>,
 }
 
 impl Backlog {
-    pub(super) fn new(blocks: Vec<Blocks>) -> Self {
-        Self { blocks: blocks.into(), parts: VecDeque::new() }
+    pub(super) fn new(table: Arc<Table>, blocks: Vec<Blocks>) -> Self {
+        Self { table, blocks: blocks.into(), parts: VecDeque::new(), begun: Vec::new(), merges: VecDeque::new() }
     }
 
-    pub(super) fn next_block(&self) -> Option<u64> {
+    /// Where the work goes on, once so many of the new files are done.
+    pub(super) fn first_unwritten(&self, done: usize) -> Option<u64> {
+        self.begun.get(done).copied().or_else(|| self.next_block())
+    }
+
+    fn next_block(&self) -> Option<u64> {
         self.parts.front().map(|part| &part.blocks).or(self.blocks.front()).map(|blocks| blocks.start)
     }
 
-    /// `None` where the next blocks turn out to have no rows.
-    pub(super) async fn next_part(
-        &mut self,
-        calendar: &mut Calendar<'_>,
-        table: &Table,
-        job: &Job,
-    ) -> Result<Option<Part>> {
-        if self.parts.is_empty()
-            && let Some(blocks) = self.blocks.pop_front()
-            && let Some((day, with_rows)) = calendar.first_day(table, &blocks).await?
-        {
-            if with_rows.end < blocks.end {
-                self.blocks.push_front(with_rows.end..blocks.end);
-            }
-            let size = job.time_limit.map_or(FILE, |limit| FILE.min(limit.as_secs().max(1) * FILE_PER_SECOND));
-            let count = calendar.weigh(table, &with_rows).await?.div_ceil(size);
-            self.parts.extend(split(&with_rows, count).map(|blocks| Part { day, blocks, format: job.format }));
-            // Blocks without rows go with the next file, so that they are not searched again.
-            self.parts[0].blocks.start = blocks.start;
-        }
-        Ok(self.parts.pop_front())
+    /// Changes nothing before its last answer, since a halt may cut it short.
+    async fn cut_next_day(&mut self, calendar: &Calendar<'_>, job: &Job) -> Result<()> {
+        let Some(blocks) = self.blocks.front_mut().filter(|_| self.parts.is_empty()) else { return Ok(()) };
+        let Some((day, with_rows)) = calendar.first_day(&self.table, blocks).await? else {
+            self.blocks.pop_front();
+            return Ok(());
+        };
+        let size = job.time_limit.map_or(FILE, |limit| FILE.min(limit.as_secs().max(1) * FILE_PER_SECOND));
+        let count = calendar.weigh(&self.table, &with_rows).await?.div_ceil(size);
+        self.parts.extend(split(&with_rows, count).map(|blocks| Part { day, blocks, format: job.format }));
+        // Blocks without rows go with the next file, so that they are not searched again.
+        self.parts[0].blocks.start = std::mem::replace(&mut blocks.start, with_rows.end);
+        self.blocks.pop_front_if(|rest| rest.is_empty());
+        Ok(())
     }
+}
+
+/// The table that is furthest behind goes first, so that a deadline finds them all at about the same block.
+pub(super) async fn next_task(backlogs: &mut [Backlog], calendar: &Calendar<'_>, job: &Job) -> Result<Option<Task>> {
+    let waiting =
+        |backlogs: &[Backlog]| backlogs.iter().zip(0..).filter_map(|(it, lane)| Some((it.next_block()?, lane))).min();
+    while let Some((first, lane)) = waiting(backlogs) {
+        let Backlog { table, parts, begun, .. } = &mut backlogs[lane];
+        if let Some(part) = parts.pop_front() {
+            begun.push(first);
+            return Ok(Some(Task { lane, table: Arc::clone(table), part, replaced: Vec::new() }));
+        }
+        // The others are about to need theirs, and so share the round trips.
+        try_join_all(backlogs.iter_mut().map(|backlog| backlog.cut_next_day(calendar, job))).await?;
+    }
+    Ok(backlogs.iter_mut().enumerate().find_map(|(lane, Backlog { table, merges, .. })| {
+        let (part, replaced) = merges.pop_front()?;
+        Some(Task { lane, table: Arc::clone(table), part, replaced })
+    }))
 }
 
 /// Into about `count` runs of one length.

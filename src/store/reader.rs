@@ -54,9 +54,9 @@ impl Reader {
     /// A connection for long scans, with the schema on its search path.
     pub async fn client(database: &Database, schema: &SchemaName) -> Result<Client> {
         let client = database.connect().await?;
-        // A policy that hides rows gives an error, where it would look like damage.
-        let settings =
-            "SET row_security = off; SET max_parallel_workers_per_gather = 0; SET default_transaction_read_only = on";
+        // A policy that hides rows gives an error, where it would look like damage. Rows come in an index's order where
+        // there is one, since a sort of heavy blocks spills to the disk.
+        let settings = "SET row_security = off; SET enable_sort = off; SET max_parallel_workers_per_gather = 0; SET default_transaction_read_only = on";
         // Ends a long sort once its reader has gone.
         let watching = client.batch_execute("SET client_connection_check_interval = '1s'");
         let (configured, restricted, _not_on_every_system) =

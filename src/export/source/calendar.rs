@@ -1,6 +1,7 @@
 //! Which blocks belong to which day, in UTC.
 
 use chrono::{DateTime, NaiveDate, NaiveTime};
+use tokio::sync::Mutex;
 
 use super::{Source, Table, table::Rows};
 use crate::{
@@ -16,7 +17,7 @@ const SAMPLE: u64 = 100;
 pub(in crate::export) struct Calendar<'a> {
     source: &'a Source,
     /// The last answer. The tables take turns at each day, and most share one clock.
-    known: Option<KnownDay>,
+    known: Mutex<Option<KnownDay>>,
 }
 
 struct KnownDay {
@@ -29,18 +30,19 @@ struct KnownDay {
 
 impl<'a> Calendar<'a> {
     pub(in crate::export) fn new(source: &'a Source) -> Self {
-        Self { source, known: None }
+        Self { source, known: Mutex::default() }
     }
 
     /// The day of the table's first row in `blocks`, and the blocks from that row to the day's end.
     pub(in crate::export) async fn first_day(
-        &mut self,
+        &self,
         table: &Table,
         blocks: &Blocks,
     ) -> Result<Option<(NaiveDate, Blocks)>> {
         let Some(first) = self.first_block(&table.rows, blocks, "true").await? else { return Ok(None) };
         let (clock, time) = &table.clock;
-        if let Some(known) = &self.known
+        let mut last = self.known.lock().await;
+        if let Some(known) = &*last
             && known.clock == *clock
             && known.blocks.contains(&first)
             && (known.is_over || blocks.end <= known.blocks.end)
@@ -60,7 +62,7 @@ impl<'a> Calendar<'a> {
         let is_outside = format!("NOT {time} <@ tstzrange(to_timestamp({midnight}), to_timestamp({}))", midnight + DAY);
         let end = self.first_block(clock, &(dated + 1..blocks.end), &is_outside).await?;
         let blocks = first..end.unwrap_or(blocks.end);
-        self.known = Some(KnownDay { clock: clock.clone(), day, blocks: blocks.clone(), is_over: end.is_some() });
+        *last = Some(KnownDay { clock: clock.clone(), day, blocks: blocks.clone(), is_over: end.is_some() });
         Ok(Some((day, blocks)))
     }
 

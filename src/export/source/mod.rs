@@ -44,8 +44,8 @@ pub(super) struct History {
 /// With the schema on its search path.
 pub(super) async fn connect(database: &Database, schema: &SchemaName) -> Result<Client> {
     let client = Reader::client(database, schema).await?;
-    // Every range is read in the order of an index. The other two decide the text of types that go as text.
-    client.batch_execute("SET enable_sort = off; SET TimeZone = 'UTC'; SET DateStyle = 'ISO'").await?;
+    // These decide the text of types that go as text.
+    client.batch_execute("SET TimeZone = 'UTC'; SET DateStyle = 'ISO'").await?;
     Ok(client)
 }
 
