@@ -54,8 +54,12 @@ impl Batch {
 pub enum Commit<Turn> {
     /// Need not wait for the disk: a crash loses rows and ledger entry alike.
     Bulk,
-    /// Durable and announced, once `Turn` says that the blocks before are committed.
-    InOrder(Turn),
+    /// Durable and announced, once `turn` says that the blocks before are committed.
+    InOrder {
+        turn: Turn,
+        /// Otherwise PostgreSQL plans each row's foreign-key check anew.
+        plans_once: bool,
+    },
 }
 
 /// The new chain's blocks in place of orphaned ones.
@@ -85,13 +89,15 @@ impl Session {
         commit: Commit<impl Future<Output = bool>>,
     ) -> Result<()> {
         let mut transaction = self.begin(client).await?;
-        let Commit::InOrder(turn) = commit else {
+        let Commit::InOrder { turn, plans_once } = commit else {
             let relax = async { Ok(transaction.batch_execute(self.placement.lazy_commit_sql()).await?) };
             tokio::try_join!(relax, self.copy(&transaction, batch, self.epoch()))?;
             return Ok(transaction.commit().await?);
         };
 
-        self.copy(&transaction, batch, self.epoch()).await?;
+        let planning = if plans_once { "SET LOCAL plan_cache_mode = force_generic_plan" } else { "" };
+        let planning = async { Ok(transaction.batch_execute(planning).await?) };
+        tokio::try_join!(planning, self.copy(&transaction, batch, self.epoch()))?;
         let mut turn = std::pin::pin!(turn);
         let is_turn = loop {
             if let Ok(is_turn) = tokio::time::timeout(DEADLOCK_CHECK, &mut turn).await {

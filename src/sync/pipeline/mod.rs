@@ -1,10 +1,12 @@
 //! The one pipeline: fetch, verify and encode in parallel within the buffer's bound, then COPY in parallel.
 
+mod lookahead;
 mod shared;
 
 use std::{collections::BTreeMap, sync::Arc};
 
 use alloy_primitives::B256;
+use lookahead::{Backlog, Lookahead};
 use tokio::{
     sync::oneshot,
     task::{JoinError, JoinSet},
@@ -33,6 +35,8 @@ const BYTES_PER_FETCH: usize = 3 << 20;
 pub(super) const ASSUMED_WEIGHT: usize = 1 << 20;
 /// Of the logs that a filter selects in one block, until some have been seen: a busy event's on mainnet.
 pub(super) const ASSUMED_LOG_WEIGHT: usize = 128 << 10;
+/// A plan for any block number locks every partition. Up to this many, that costs a row less than a plan of its own.
+const FEW_PARTITIONS: usize = 64;
 const COMMITS_PER_COMPACTION: u32 = 64;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -61,8 +65,7 @@ pub(super) struct Pipeline<'a> {
     weight: usize,
     /// And in its traces, which take room in the buffer but none in a partition.
     trace_weight: usize,
-    /// How many fetches may be under way. Grows while the cores wait for the node, and shrinks while replies wait for them.
-    lookahead: usize,
+    lookahead: Lookahead,
 }
 
 /// One call of [`Pipeline::load`].
@@ -124,7 +127,7 @@ impl<'a> Pipeline<'a> {
             commits_since_compaction: 0,
             weight,
             trace_weight: if feed.has_traces() { 2 * weight } else { 0 },
-            lookahead: feed.most_fetches().min(least_lookahead()),
+            lookahead: Lookahead::new(feed.most_fetches()),
             feed,
         })
     }
@@ -203,7 +206,7 @@ impl<'a> Pipeline<'a> {
         if !matches!(self.policy, Policy::Backfill(_)) {
             let metrics = self.context.progress.metrics();
             metrics.set_buffer(self.buffer.used(), self.buffer.capacity());
-            metrics.set_slots(Work::Fetch, self.lookahead);
+            metrics.set_slots(Work::Fetch, self.lookahead.fetches());
             metrics.set_slots(Work::Copy, self.writers());
         }
         Ok(())
@@ -249,7 +252,7 @@ impl<'a> Pipeline<'a> {
     }
 
     fn has_room(&self, run: &Run) -> bool {
-        run.fetches.len() < self.lookahead && !self.is_ahead_of_server(run)
+        run.fetches.len() < self.lookahead.fetches() && !self.is_ahead_of_server(run)
     }
 
     /// Then more blocks would only fill the memory, or push unsealed partitions out of the server's cache.
@@ -294,11 +297,11 @@ impl<'a> Pipeline<'a> {
         }
         self.weight = (3 * self.weight + (fetched.json_bytes - fetched.trace_bytes) / count) / 4;
         self.trace_weight = (3 * self.trace_weight + fetched.trace_bytes / count) / 4;
-        if !cpu::is_saturated() && !self.is_ahead_of_server(run) && self.lookahead < self.feed.most_fetches() {
-            self.lookahead += 1;
-        } else if cpu::is_overloaded() && self.lookahead > least_lookahead() {
-            self.lookahead -= 1;
-        }
+        self.lookahead.observe(match cpu::is_saturated() || self.is_ahead_of_server(run) {
+            true if cpu::is_overloaded() => Backlog::Excessive,
+            true => Backlog::Some,
+            false => Backlog::None,
+        });
         run.queue.push(fetched);
         Ok(())
     }
@@ -332,7 +335,10 @@ impl<'a> Pipeline<'a> {
                     None => true,
                 }
             };
-            let commit = if self.policy == Policy::InOrder { Commit::InOrder(turn) } else { Commit::Bulk };
+            // The operator's triggers keep the plans that PostgreSQL would choose.
+            let plans_once = !hooks.has_triggers && self.layout.partitions.len() <= FEW_PARTITIONS;
+            let commit =
+                if self.policy == Policy::InOrder { Commit::InOrder { turn, plans_once } } else { Commit::Bulk };
             let session = Arc::clone(session);
             run.writes.spawn(async move {
                 session.write(&batch, commit).await?;
@@ -376,10 +382,6 @@ impl<'a> Pipeline<'a> {
         let Some(tip) = self.stored.last() else { return Ok(()) };
         self.layout.provide_ahead(tip, self.weight).await
     }
-}
-
-fn least_lookahead() -> usize {
-    8 + 2 * cpu::cores()
 }
 
 fn tally(fetched: &[Fetched]) -> Tally {
