@@ -2,6 +2,7 @@
 //! not show. Arguments pick the scenarios whose names contain them.
 
 mod breadth;
+mod distance;
 mod limits;
 mod plot;
 mod scale;

@@ -23,6 +23,13 @@ pub(crate) async fn seconds(command: &mut Command) -> f64 {
     began.elapsed().as_secs_f64()
 }
 
+/// Of three runs.
+pub(crate) async fn median(mut run: impl AsyncFnMut() -> f64) -> f64 {
+    let mut runs = [run().await, run().await, run().await];
+    runs.sort_by(f64::total_cmp);
+    runs[1]
+}
+
 pub(crate) async fn connect(database_url: &str) -> Client {
     let (client, connection) = tokio_postgres::connect(database_url, tokio_postgres::NoTls).await.unwrap();
     tokio::spawn(connection);
