@@ -107,11 +107,11 @@ impl Run<'_> {
             Ok::<_, Failure>(Exporter::open(job, database, view.schema().clone(), &location, &access, chain).await?)
         };
         let opened = self.halt.unless_requested(opening).await;
-        let mut exporter = opened.ok_or_else(|| {
-            Failure::new(match chain {
-                Some(_) => "stopped while waiting for the destination's lock; a killed export's lapses within a minute",
-                None => "stopped before the export could begin",
-            })
+        let mut exporter = opened.ok_or_else(|| match chain {
+            Some(_) => Failure::new(
+                "stopped while waiting for the destination's lock; a killed export's lapses within a minute",
+            ),
+            None => ExportError::NotBegun.into(),
         })??;
         let outcome = self.make_passes(&mut exporter, chain.as_deref()).await;
         let way_on = self.way_on(&exporter);
@@ -166,6 +166,7 @@ impl Run<'_> {
                     }
                     is_failing = false;
                 }
+                Err(ExportError::NotBegun) if follows => return Ok(true),
                 // The next pass deletes whatever else that unwind has made stale.
                 Err(ExportError::Overtaken(table)) if follows => tracing::info!("{table} changed while it was read"),
                 Err(error) if follows && !is_first && error.is_passing() => {

@@ -17,6 +17,8 @@ pub enum ExportError {
     LockLost(String),
     #[error("blocks of table {0} were removed or replaced while they were read. Run the command again.")]
     Overtaken(String),
+    #[error("stopped before the export could begin")]
+    NotBegun,
     #[error("cannot export {table}.{column} of block {block}: {reason}")]
     Unfit { table: String, column: String, block: i64, reason: String },
     #[error("cannot export table {0}: PostgreSQL sent a row that does not match its columns")]

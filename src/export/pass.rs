@@ -52,13 +52,8 @@ struct Pass<'a> {
 /// Sets `has_cleaned` once all that is to be replaced is deleted, whatever happens next.
 pub(super) async fn run(exporter: &Exporter, halt: &Halt, has_cleaned: &mut bool) -> Result<Summary> {
     let Exporter { job, database, schema, destination } = exporter;
-    let mut summary = Summary { destination: destination.to_string(), is_complete: false, tables: Vec::new() };
-    let Some(source) = halt.unless_requested(Source::connect(database, schema)).await.transpose()? else {
-        return Ok(summary);
-    };
-    let Some(mut pass) = halt.unless_requested(Pass::plan(exporter, &source)).await.transpose()? else {
-        return Ok(summary);
-    };
+    let source = halt.unless_requested(Source::connect(database, schema)).await.ok_or(ExportError::NotBegun)??;
+    let mut pass = halt.unless_requested(Pass::plan(exporter, &source)).await.ok_or(ExportError::NotBegun)??;
 
     *has_cleaned = pass.clean_all(halt).await?;
     if *has_cleaned {
@@ -72,7 +67,7 @@ pub(super) async fn run(exporter: &Exporter, halt: &Halt, has_cleaned: &mut bool
         pass.write_all(halt).await?;
     }
 
-    summary.is_complete = *has_cleaned;
+    let mut summary = Summary { destination: destination.to_string(), is_complete: *has_cleaned, tables: Vec::new() };
     for (lane, backlog) in pass.lanes.into_iter().zip(pass.backlogs) {
         let first_unwritten = backlog.first_unwritten(lane.done);
         summary.is_complete &= first_unwritten.is_none();
@@ -205,7 +200,7 @@ impl Lane<'_> {
         progress: &Throttled,
     ) -> Result<()> {
         self.done += usize::from(replaced.is_empty());
-        let Some(Written { upload, rows, bytes }) = written else { return Ok(()) };
+        let Some(Written { upload, rows, bytes, writer: _until_published }) = written else { return Ok(()) };
         if let Err(error) = self.make_way(&part, &replaced).await {
             upload.abandon().await;
             return Err(error);

@@ -5,7 +5,7 @@ use std::{pin::Pin, sync::Arc};
 use futures::{FutureExt, TryStreamExt, future::maybe_done};
 use parking_lot::Mutex;
 use tokio::{
-    sync::Semaphore,
+    sync::{OwnedSemaphorePermit, Semaphore},
     task::{JoinHandle, coop::unconstrained},
 };
 use tokio_postgres::{Client, CopyOutStream};
@@ -28,6 +28,8 @@ pub(super) struct Written {
     pub(super) upload: Upload,
     pub(super) rows: u64,
     pub(super) bytes: u64,
+    /// Kept for as long as the upload takes memory and bandwidth.
+    pub(super) writer: Option<OwnedSemaphorePermit>,
 }
 
 #[derive(Clone)]
@@ -63,9 +65,9 @@ impl Transfers {
             this.halt.unless_requested(turn.as_mut()).await;
             let mut upload = this.destination.upload(&format!("{}/{}", table.name, part.name()));
             let copied = this.halt.unless_requested(this.copy(table, &part, &mut upload)).await;
-            drop(turn);
+            let writer = turn.as_mut().take_output().and_then(std::result::Result::ok).filter(|_| upload.is_buffered());
             match copied {
-                Some(Ok((rows @ 1.., bytes))) => Ok(Some(Written { upload, rows, bytes })),
+                Some(Ok((rows @ 1.., bytes))) => Ok(Some(Written { upload, rows, bytes, writer })),
                 other => {
                     upload.abandon().await;
                     other.transpose().map(|_| None)
@@ -86,9 +88,9 @@ impl Transfers {
         let (mut batch, mut bytes) = (reading.next_batch().await?, 0);
         let mut write = async |batch: Batch| upload.append(cpu::run(batch).await?).await;
         while !reading.has_ended {
-            let written;
-            (written, batch) = tokio::try_join!(biased; write(batch), reading.next_batch())?;
-            bytes += written;
+            // A write is seen to its end, or its file could outlive being abandoned.
+            let (written, next) = tokio::join!(biased; write(batch), reading.next_batch());
+            (bytes, batch) = (bytes + written?, next?);
         }
         self.idle.lock().push(client);
         Ok(if reading.count == 0 { (0, 0) } else { (reading.count, bytes + write(batch).await?) })

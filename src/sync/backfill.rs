@@ -40,7 +40,7 @@ struct Group {
 
 /// Leaves every table whole and indexed as far as the chain is stored now.
 pub(super) async fn complete(context: &Context<'_>, mut tips: Option<Tips>) -> Result<()> {
-    let stored_end = async || Ok::<_, SyncError>(context.session.ledger().await?.tip().map_or(0, |(tip, _)| tip + 1));
+    let stored_end = async || Ok::<_, SyncError>(context.session.stored().await?.last().map_or(0, |tip| tip + 1));
     if context.job.derived.is_empty() {
         return Ok(());
     }

@@ -32,7 +32,7 @@ impl BrokenLinks {
         if in_a_row < ATTEMPTS {
             return true;
         }
-        // A crew has left word of the link for whoever next has the schema alone.
+        // If either side is stored, a crew has left word for whoever next has the schema alone.
         if session.is_in_crew() {
             return false;
         }

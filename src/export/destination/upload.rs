@@ -48,6 +48,11 @@ impl Destination {
 }
 
 impl Upload {
+    /// Whether some of it may still be in memory until it is published.
+    pub(in crate::export) fn is_buffered(&self) -> bool {
+        matches!(self.body, Body::Multipart(_))
+    }
+
     /// Returns how many bytes those were.
     pub(in crate::export) async fn append(&mut self, bytes: Vec<u8>) -> Result<u64> {
         let count = bytes.len() as u64;

@@ -226,8 +226,12 @@ impl Dispatcher {
         let failing_for = pending.failing_since.map_or(Duration::ZERO, |since| since.elapsed());
         // A node that throttles is there, and one that denies is soon shut.
         let is_there = matches!(fault.kind, FaultKind::Throttled | FaultKind::Denied | FaultKind::QuotaSpent);
-        let patience =
-            if is_there { patience.outage.max(Duration::from_secs(60)) } else { self.shorten(patience.outage) };
+        let patience = match fault.kind {
+            _ if is_there => patience.outage.max(Duration::from_secs(60)),
+            // A slow call needs its ever longer attempts.
+            FaultKind::TimedOut if call.slowness() > 1 => patience.outage,
+            _ => self.shorten(patience.outage),
+        };
         if failing_for > patience {
             let (call, endpoint) = (call.to_string(), endpoint.into());
             return Err(RpcError::Outage { call, endpoint, fault: fault.clone(), patience });

@@ -1,10 +1,12 @@
 //! Runs sessions until the job is done: a new one after each failure that may pass.
 
 mod opening;
+mod outage;
 
 use std::{sync::Arc, time::Duration};
 
 use opening::Opened;
+use outage::Outage;
 use tokio::time::{Instant, timeout};
 
 use super::{
@@ -19,10 +21,7 @@ use crate::{
     chain::{RangeSet, Span},
     observe::{Progress, Stage},
     runtime::{Backoff, Throttled},
-    source::{
-        Source,
-        rpc::{OUTAGE, RpcError},
-    },
+    source::{Source, rpc::RpcError},
     store::{Ledger, Session, Start, StoreError, WriterLock, connection::Database},
 };
 
@@ -112,8 +111,7 @@ impl<'a> Supervisor<'a> {
 
     async fn run_sessions(&mut self, database: &Database, current: &mut Option<Arc<Session>>) -> Result<Outcome> {
         let (warning, mut failures, mut has_answered) = (Throttled::default(), 0, false);
-        // When the node went away, and how many blocks this process had stored by then.
-        let mut outage: Option<(Instant, u64)> = None;
+        let mut outage = Outage::default();
         loop {
             let began = Instant::now();
             let error = match self.run_session(database, current).await {
@@ -153,10 +151,8 @@ impl<'a> Supervisor<'a> {
                     }
                 }
                 // The other workers' nodes may be well, so this one waits for its own without the lock.
-                (SyncError::Rpc(RpcError::Outage { .. }), _) if self.lease.is_some() => {
-                    let stored = self.progress.snapshot().fast.blocks;
-                    outage = outage.filter(|&(_, before)| before == stored).or(Some((Instant::now(), stored)));
-                    if outage.is_some_and(|(since, _)| since.elapsed() > OUTAGE) {
+                (&SyncError::Rpc(RpcError::Outage { patience, .. }), _) if self.lease.is_some() => {
+                    if !outage.is_worth_waiting_out(patience, &self.progress.snapshot()) {
                         return Err(error);
                     }
                     tracing::warn!("leaving the work to the other workers until the node is back: {error}");

@@ -107,7 +107,7 @@ async fn a_signal_ends_the_planning_too() {
         (proxy.trip_at("blockhaul_unwinds", 1), it.jsonl("").with("DATABASE_URL", &proxy.url).start());
     let _hung = tripped.await;
     running.signal(Signal::SIGTERM);
-    running.exits_with(1).await.says(&["interrupted; the same command goes on"]);
+    running.exits_with(1).await.says(&["stopped before the export could begin"]);
 }
 
 #[tokio::test]
