@@ -2,7 +2,10 @@
 
 use std::time::{Duration, Instant};
 
-use nix::sys::signal::Signal;
+use nix::{
+    sys::signal::{Signal, kill},
+    unistd::Pid,
+};
 
 use crate::support::*;
 
@@ -242,14 +245,13 @@ async fn a_full_disk_stops_the_sync_with_the_reason_and_it_resumes_later() {
     let db = Db { server: Server::in_folder(disk.0.path()).await, schema: "chain_7357001".into() };
     db.assert_holds(&node.chain()).await;
 
-    // Where one of the server's own processes is the first to fail, the clients only lose their connections.
+    // Where the server crashes without a word, and is then told to stop while it restarts.
     let running = on_disk(&["sync"]).start();
     eventually("it follows the tip", async || db.value("SELECT count(*) FROM blockhaul_heartbeat").await == "1").await;
+    let backend = db.value("SELECT process FROM blockhaul_heartbeat").await;
+    drop(db);
     disk.resize(&format!("remount,size={}", used() + (8 << 20)));
-    db.run(&format!(
-        "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name LIKE '% {} %'",
-        running.pid()
-    ))
-    .await;
+    kill(Pid::from_raw(backend.parse().unwrap()), Signal::SIGKILL).unwrap();
     running.exits_with(1).await.says(&["disk is full"]);
+    assert!(!disk.0.path().join("postgres/data/postmaster.pid").exists());
 }

@@ -25,6 +25,8 @@ const PID_LINE: usize = 0;
 const PORT_LINE: usize = 3;
 const STATUS_LINE: usize = 7;
 const WAL_SEGMENT: u64 = 16 << 20;
+/// Ample for writing out `shared_buffers`.
+const LONGEST_CHECKPOINT: Duration = Duration::from_secs(30);
 const POLL: Duration = Duration::from_millis(5);
 /// The processes of a server that has just died hold on to its folder for a moment.
 const LINGERING: Duration = Duration::from_secs(30);
@@ -119,9 +121,21 @@ impl Cluster {
             return;
         };
         let pid = Pid::from_raw(pid);
-        let mut signal = Some(Signal::SIGINT);
-        while kill(pid, signal.take()).is_ok() && self.pid_file_line(PID_LINE).is_some() {
-            sleep(POLL);
+        let stops_within = |signal, patience: Duration| {
+            let (began, mut signal) = (Instant::now(), Some(signal));
+            while kill(pid, signal.take()).is_ok() && self.pid_file_line(PID_LINE).is_some() {
+                if began.elapsed() > patience {
+                    return false;
+                }
+                sleep(POLL);
+            }
+            true
+        };
+        // A server that is asked while it restarts after a crash, as over a full disk, may wait for ever. Then it is
+        // left to recover at its next start.
+        let patience = if self.check_disk().is_ok() { LONGEST_CHECKPOINT } else { Duration::from_secs(2) };
+        if !stops_within(Signal::SIGINT, patience) {
+            stops_within(Signal::SIGQUIT, LINGERING);
         }
     }
 
