@@ -52,7 +52,8 @@ pub fn required_variable(name: &str) -> String {
 
 /// Never the same twice, and below those that the system hands out to other tests meanwhile.
 pub fn free_port() -> u16 {
-    static NEXT: AtomicU16 = AtomicU16::new(21_000);
+    // From anywhere, since another test process may be looking too.
+    static NEXT: LazyLock<AtomicU16> = LazyLock::new(|| fastrand::u16(10_000..30_000).into());
     let mut ports = std::iter::repeat_with(|| NEXT.fetch_add(1, Relaxed));
     ports.find(|&port| std::net::TcpListener::bind(("127.0.0.1", port)).is_ok()).unwrap()
 }
