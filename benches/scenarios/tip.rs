@@ -85,11 +85,17 @@ pub(crate) async fn socket() -> (mpsc::UnboundedSender<String>, String) {
     let (url, (sender, mut messages)) =
         (format!("ws://{}", listener.local_addr().unwrap()), mpsc::unbounded_channel::<String>());
     tokio::spawn(async move {
-        let (stream, _) = listener.accept().await.ok()?;
-        stream.set_nodelay(true).ok()?;
-        let mut socket = tokio_tungstenite::accept_async(stream).await.ok()?;
-        socket.next().await;
-        socket.send(Message::text(json!({"id": 0, "result": format!("{CHAIN_ID:#x}")}).to_string())).await.ok()?;
+        // A sync's first connection only asks for the chain's id.
+        let mut socket = loop {
+            let (stream, _) = listener.accept().await.ok()?;
+            stream.set_nodelay(true).ok()?;
+            let mut socket = tokio_tungstenite::accept_async(stream).await.ok()?;
+            socket.next().await;
+            socket.send(Message::text(json!({"id": 0, "result": format!("{CHAIN_ID:#x}")}).to_string())).await.ok()?;
+            if let Some(Ok(Message::Text(_subscription))) = socket.next().await {
+                break socket;
+            }
+        };
         while let Some(message) = messages.recv().await {
             socket.send(Message::text(message)).await.ok()?;
         }
